@@ -1,0 +1,5 @@
+"""`python -m cascade`."""
+
+from cascade.cli.main import main
+
+main()

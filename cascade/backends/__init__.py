@@ -1,0 +1,1 @@
+"""Implementations of the operations in `cascade.models.ops`."""

@@ -1,0 +1,40 @@
+"""The compiled functions that one model needs."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from numba.core.ccallback import CFunc
+
+from cascade.backends.cpu import attention, linear, rowwise, team
+from cascade.backends.cpu.compiler import compile_kernel
+from cascade.backends.cpu.formats import Format
+from cascade.backends.cpu.tile import product_kernel
+from cascade.progress import progress_bar
+
+GENERAL = team.work, rowwise.embed, rowwise.transform, linear.linear, attention.store, attention.attend
+_compile_once = cache(compile_kernel)
+
+
+@dataclass(frozen=True)
+class Kernels:
+    weights: Format
+    cache: Format
+    weight_product: CFunc
+    cache_product: CFunc
+    work: CFunc
+    embed: CFunc
+    transform: CFunc
+    linear: CFunc
+    store: CFunc
+    attend: CFunc
+
+
+def load_kernels(weights: Format, cache: Format, progress: bool) -> Kernels:
+    """Compile the kernels, or load them from Numba's cache on disk."""
+    jobs = [(product_kernel, weights), (product_kernel, cache), *((_compile_once, function) for function in GENERAL)]
+    compiled = []
+    with progress_bar(f"Preparing {weights.isa.name} kernels (compiled on first use)", len(jobs), progress) as advance:
+        for build, argument in jobs:
+            compiled.append(build(argument))
+            advance(1)
+    return Kernels(weights, cache, *compiled)

@@ -1,0 +1,40 @@
+"""Memory that the kernels address directly."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+LINE = 64
+SLAB_BYTES = 32 << 20
+
+
+def address(array: NDArray[Any] | None) -> int:
+    return 0 if array is None else int(array.ctypes.data)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def aligned(size: int) -> NDArray[np.uint8]:
+    """Zeroed bytes that start on a cache line."""
+    raw = np.zeros(size + LINE, np.uint8)
+    return raw[-address(raw) % LINE :][:size]
+
+
+class Arena:
+    """Packs small matrices into slabs: NumPy asks for huge pages only for large arrays, and they spare TLB misses."""
+
+    def __init__(self) -> None:
+        self._free = aligned(0)
+        self._used = 0
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        if size >= SLAB_BYTES // 4:
+            return aligned(size)
+        if size > len(self._free):
+            self._free = aligned(min(SLAB_BYTES, max(size, self._used)))
+        self._used += size
+        taken, self._free = self._free[:size], self._free[round_up(size, LINE) :]
+        return taken

@@ -1,0 +1,138 @@
+"""The operations, as steps for the kernels to run later."""
+
+import weakref
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from numba.core.ccallback import CFunc
+from numpy.typing import NDArray
+
+from cascade.backends.cpu.formats import Element
+from cascade.backends.cpu.kernels import Kernels
+from cascade.backends.cpu.memory import address, aligned, round_up
+from cascade.backends.cpu.records import PAD, STEP, Count, Function
+from cascade.models.ops import Activation, Attention, Norm, Shape
+
+Step = dict[str, float]
+Vector = NDArray[np.float32]
+TASK_BYTES = 512 << 10  # of weights; a smaller task would spend too long getting its prefetch going
+MOST_TASKS = 16  # for each thread
+
+
+@dataclass(frozen=True)
+class Table:
+    data: NDArray[np.uint8]
+    width: int
+    element: Element
+
+
+@dataclass(frozen=True)
+class Packed:
+    data: NDArray[np.uint8]
+    outputs: int
+    steps: int
+    bias: Vector | None
+    scales: Vector | None  # for int8: the value of one unit of each output's weights
+    levels: int  # for int8: the largest whole number that an input may be scaled to
+
+
+@dataclass(eq=False)
+class Rows:
+    """A buffer that some step will fill. It is reused once the forward pass lets go of this object."""
+
+    address: int
+    pitch: int
+    width: int
+    count: Count
+    open_step: Step | None = None  # the step that fills it, if a linear layer may still choose the element type
+
+
+class Recorder:
+    def __init__(self, shape: Shape, kernels: Kernels, threads: int, max_rows: int) -> None:
+        self.shape, self.kernels, self.threads, self.max_rows = shape, kernels, threads, max_rows
+        self.steps: list[Step] = []
+        self.buffers: list[NDArray[np.uint8]] = []
+        self.query_pitch = round_up(4 * shape.head_size, PAD)
+        self.widest = 0
+        self._free: dict[int, list[int]] = defaultdict(list)
+
+    def program(self) -> NDArray[np.void]:
+        return np.array([tuple(step.get(name, 0) for name in STEP.names or ()) for step in self.steps], STEP)
+
+    def embed(self, tokens: Table, positions: Table | None) -> Rows:
+        y = self._rows(tokens.width, Count.ROWS)
+        tables = {"weights": address(tokens.data), "bias": address(positions.data if positions else None)}
+        self._add(self.kernels.embed, None, y, element=tokens.element, **tables)
+        return y
+
+    def norm(self, x: Rows, norm: Norm) -> Rows:
+        fields = {"weights": address(norm.weight), "bias": address(norm.bias), "epsilon": norm.epsilon}
+        return self._transform(x, Function.NORM, x.width, **fields)
+
+    def activate(self, x: Rows, activation: Activation, gated: bool) -> Rows:
+        return self._transform(x, Function[activation.upper()], x.width // 2 if gated else x.width, gated=gated)
+
+    def outputs(self, x: Rows) -> Rows:
+        y = self._rows(x.width, Count.OUTPUTS)
+        self._add(self.kernels.transform, x, y, function=Function.GATHER)
+        return y
+
+    def linear(self, x: Rows, matrix: Packed, onto: Rows | None = None) -> Rows:
+        form = self.kernels.weights
+        if form.operand != Element.FLOAT32:
+            step = x.open_step or (x := self._transform(x, Function.COPY, x.width)).open_step
+            assert step is not None
+            step.update(element=form.operand, levels=matrix.levels)
+        y = self._rows(matrix.outputs, x.count)
+        shares = min(max(matrix.data.nbytes // (TASK_BYTES * self.threads), 1), MOST_TASKS)
+        self._add(
+            self.kernels.linear,
+            x,
+            y,
+            tasks=min(self.threads * shares, -(-matrix.outputs // (4 * form.isa.panel))),
+            product=self.kernels.weight_product.address,
+            weights=address(matrix.data),
+            panel=form.isa.panel,
+            panel_pitch=matrix.steps * form.step_bytes,
+            steps=matrix.steps,
+            scales=address(matrix.scales),
+            bias=address(matrix.bias),
+            onto=onto.address if onto else 0,
+            onto_pitch=onto.pitch if onto else 0,
+        )
+        return onto or y
+
+    def attend(self, qkv: Rows, attention: Attention) -> Rows:
+        shape, kernels = self.shape, self.kernels
+        queries = self._rows(shape.heads * self.query_pitch // 4, Count.ROWS)
+        y = self._rows(shape.heads * shape.head_size, Count.ROWS)
+        layer: Step = {"layer": attention.layer, "panel": kernels.cache.isa.panel, "window": attention.window or 0}
+        if attention.query_norm and attention.key_norm:
+            layer["weights"] = address(attention.query_norm.weight)
+            layer["key_weights"] = address(attention.key_norm.weight)
+            layer["epsilon"] = attention.query_norm.epsilon
+        self._add(kernels.store, qkv, queries, tasks=shape.kv_heads, scale=attention.scale, **layer)
+        self._add(kernels.attend, queries, y, count=Count.BLOCKS, product=kernels.cache_product.address, **layer)
+        return y
+
+    def _transform(self, x: Rows, function: Function, width: int, **fields: float) -> Rows:
+        y = self._rows(width, x.count)
+        y.open_step = self._add(self.kernels.transform, x, y, function=function, **fields)
+        self.widest = max(self.widest, width)
+        return y
+
+    def _add(self, kernel: CFunc, x: Rows | None, y: Rows, **fields: float) -> Step:
+        source = {"source": x.address, "source_pitch": x.pitch} if x else {}
+        sink = {"sink": y.address, "sink_pitch": y.pitch, "width": y.width, "count": y.count}
+        self.steps.append({"kernel": kernel.address, **source, **sink, **fields})
+        return self.steps[-1]
+
+    def _rows(self, width: int, count: Count) -> Rows:
+        pitch = 4 * round_up(width, self.kernels.weights.isa.panel) + PAD
+        if not (free := self._free[pitch]):
+            self.buffers.append(aligned(self.max_rows * pitch))
+            free.append(address(self.buffers[-1]))
+        rows = Rows(free.pop(), pitch, width, count)
+        weakref.finalize(rows, free.append, rows.address)
+        return rows

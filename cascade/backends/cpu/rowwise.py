@@ -1,0 +1,164 @@
+"""Kernels that work on one row at a time, and the arithmetic that they share with attention.
+
+Every kernel takes the addresses of its step and its pass, its task's number, and the address of its thread's scratch.
+"""
+
+import math
+
+from numpy import float32, int16
+
+from cascade.backends.cpu.compiler import helper
+from cascade.backends.cpu.formats import Element
+from cascade.backends.cpu.intrinsics import (
+    add_freely,
+    bits_of,
+    floats,
+    fma,
+    from_bits,
+    from_half,
+    int8s,
+    int16s,
+    int64s,
+    larger,
+    nearest,
+    pass_at,
+    row_at,
+    step_at,
+    to_half,
+)
+from cascade.backends.cpu.records import ROW, Function
+
+ROW_BYTES = ROW.itemsize
+LARGEST_HALF = 65504
+
+
+@helper
+def exp(x: float32) -> float32:
+    """e**x to about one unit in the last place, in a form that LLVM vectorises."""
+    x = -larger(-larger(x, -87), -87)
+    power = nearest(x * float32(1 / math.log(2)))
+    rest = fma(power, 2.1219444005e-4, fma(power, -0.693359375, x))  # ln 2, split so that the first product is exact
+    series = fma(fma(fma(fma(fma(rest, 1 / 5040, 1 / 720), rest, 1 / 120), rest, 1 / 24), rest, 1 / 6), rest, 0.5)
+    return float32(fma(fma(series, rest, 1), rest, 1) * from_bits((power + 127) << 23))
+
+
+@helper
+def copy(source: int, sink: int, width: int) -> None:
+    x, y = floats(source), floats(sink)
+    for i in range(width):
+        y[i] = x[i]
+
+
+@helper
+def narrow(source: int, sink: int, width: int, element: int) -> None:
+    """Store float32 values in a floating-point format, rounding to nearest."""
+    x, halves = floats(source), int16s(sink)
+    if element == Element.FLOAT32:
+        copy(source, sink, width)
+    elif element == Element.BFLOAT16:
+        for i in range(width):
+            bits = bits_of(x[i])
+            halves[i] = int16((bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+    else:
+        for i in range(width):
+            halves[i] = to_half(min(max(x[i], float32(-LARGEST_HALF)), float32(LARGEST_HALF)))
+
+
+@helper
+def to_integers(source: int, sink: int, width: int, element: int, levels: int) -> float32:
+    """Store a row as whole numbers up to `levels`, and return the value of one."""
+    x, shorts, chars = floats(source), int16s(sink), int8s(sink)
+    peak = float32(1e-30)
+    for i in range(width):
+        peak = larger(peak, abs(x[i]))
+    factor = float32(levels) / peak
+    if element == Element.INT16:
+        for i in range(width):
+            shorts[i] = nearest(x[i] * factor)
+    else:
+        for i in range(width):
+            chars[i] = nearest(x[i] * factor)
+    return peak / float32(levels)
+
+
+@helper
+def normalise(source: int, sink: int, width: int, weights: int, bias: int, epsilon: float32) -> None:
+    x, y, gains, offsets = floats(source), floats(sink), floats(weights), floats(bias)
+    mean, squares = float32(0), float32(0)
+    if bias:
+        for i in range(width):
+            mean = add_freely(mean, x[i])
+        mean /= float32(width)
+    for i in range(width):
+        squares = add_freely(squares, (x[i] - mean) * (x[i] - mean))
+    factor = float32(1 / math.sqrt(squares / width + epsilon))
+    for i in range(width):
+        y[i] = (x[i] - mean) * factor * gains[i]
+    if bias:
+        for i in range(width):
+            y[i] += offsets[i]
+
+
+@helper
+def activate(source: int, sink: int, width: int, function: int, gated: int) -> None:
+    x, y, one = floats(source), floats(sink), float32(1)
+    if function == Function.SILU:
+        for i in range(width):
+            y[i] = x[i] / (one + exp(-x[i]))
+    elif function == Function.GELU_TANH:  # (1 + tanh u) / 2 is the logistic function of 2u
+        for i in range(width):
+            y[i] = x[i] / (one + exp(float32(-math.sqrt(8 / math.pi)) * x[i] * fma(x[i] * x[i], 0.044715, 1)))
+    elif function == Function.GELU:
+        for i in range(width):
+            y[i] = x[i] * (1 + math.erf(x[i] / math.sqrt(2))) / 2
+    else:
+        for i in range(width):
+            y[i] = max(x[i], float32(0))
+    if gated:
+        for i in range(width):
+            y[i] *= x[width + i]
+
+
+def transform(step_address: int, pass_address: int, row: int, scratch: int) -> None:
+    """Apply the step's function to a row, and store it in the form that the next product reads."""
+    step = step_at(step_address)
+    source_row = int64s(pass_at(pass_address).output_table)[row] if step.function == Function.GATHER else row
+    source, sink = step.source + source_row * step.source_pitch, step.sink + row * step.sink_pitch
+    if step.function == Function.NORM:
+        normalise(source, scratch, step.width, step.weights, step.bias, step.epsilon)
+        source = scratch
+    elif step.function > Function.NORM:
+        activate(source, scratch, step.width, step.function, step.gated)
+        source = scratch
+    if step.element >= Element.INT16:
+        floats(sink + step.sink_pitch)[-1] = to_integers(source, sink, step.width, step.element, step.levels)
+    else:
+        narrow(source, sink, step.width, step.element)
+        if step.element == Element.BFLOAT16:
+            int16s(sink)[step.width] = 0  # completes the last pair of an odd row
+
+
+@helper
+def add_entry(table: int, index: int, sink: int, width: int, element: int) -> None:
+    y, wide, halves, first = floats(sink), floats(table), int16s(table), index * width
+    for i in range(width):
+        if element == Element.FLOAT32:
+            y[i] += wide[first + i]
+        else:
+            y[i] += from_bits(halves[first + i] << 16) if element == Element.BFLOAT16 else from_half(halves[first + i])
+
+
+def embed(step_address: int, pass_address: int, index: int, scratch: int) -> None:
+    """Look up a row's token (in `weights`) and position (in `bias`), and work out its rotary angles for all layers."""
+    step, sizes = step_at(step_address), pass_at(pass_address)
+    row, sink = row_at(sizes.row_table + index * ROW_BYTES), step.sink + index * step.sink_pitch
+    for i in range(step.width):
+        floats(sink)[i] = 0
+    add_entry(step.weights, row.token, sink, step.width, step.element)
+    if step.bias:
+        add_entry(step.bias, row.position, sink, step.width, step.element)
+    if sizes.frequencies:
+        half, turns = sizes.head_size // 2, floats(sizes.turns + 4 * index * sizes.head_size)
+        for i in range(half):
+            angle = float32(row.position) * floats(sizes.frequencies)[i]
+            turns[i], turns[half + i] = math.cos(angle) * sizes.rotary_scale, math.sin(angle) * sizes.rotary_scale

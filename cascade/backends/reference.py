@@ -1,0 +1,150 @@
+"""The plain torch back end: the reference for the others, and the one that runs on any device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cascade.core.logits import Logits
+from cascade.core.model import ModelInfo, Segment
+from cascade.models.decoder import Decoder
+from cascade.models.ops import Activation, Attention, Norm, Shape
+
+MAX_ROWS = 512
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "silu": functional.silu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "gelu": functional.gelu,
+    "relu": functional.relu,
+}
+Linear = tuple[Tensor, Tensor | None]
+
+
+class TorchBackend:
+    def __init__(self, dtype: str, device: str) -> None:
+        self.dtype, self.device = dtype, torch.device(device)
+        self._weight_bytes = 0
+        self._last_table: tuple[Tensor, Tensor] | None = None
+
+    def vector(self, values: Tensor) -> Tensor:
+        return values.to(self.device, torch.float32, copy=True)
+
+    def table(self, values: Tensor) -> Tensor:
+        self._last_table = values, self._keep(values)
+        return self._last_table[1]
+
+    def matrix(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
+        tied, self._last_table = self._last_table, None
+        kept = tied[1] if tied and tied[0] is weight else self._keep(weight)
+        self._weight_bytes += kept.nbytes
+        return kept, None if bias is None else self._keep(bias)
+
+    def bind(self, name: str, decoder: Decoder) -> "TorchModel":
+        shape = decoder.shape
+        info = ModelInfo(name, "torch", self.dtype, shape.vocabulary, shape.context, self._weight_bytes, MAX_ROWS)
+        return TorchModel(info, decoder)
+
+    def _keep(self, values: Tensor) -> Tensor:
+        return values.to(self.device, getattr(torch, self.dtype), copy=True, memory_format=torch.contiguous_format)
+
+
+class TorchStorage:
+    def __init__(self, shape: Shape, like: Tensor) -> None:
+        self.data = like.new_empty(shape.layers, 2, shape.kv_heads, 0, shape.head_size)
+
+    @torch.inference_mode()
+    def reserve(self, slots: int) -> None:
+        old, held = self.data, self.data.shape[3]
+        if slots > held:
+            self.data = old.new_empty(*old.shape[:3], max(slots, held + held // 4), old.shape[4])
+            self.data[:, :, :, :held] = old
+
+    @torch.inference_mode()
+    def move(self, sources: Sequence[int], first: int) -> None:
+        self.data[:, :, :, first : first + len(sources)] = self.data[:, :, :, list(sources)]
+
+
+@dataclass
+class TorchModel:
+    info: ModelInfo
+    decoder: Decoder
+
+    def allocate(self) -> TorchStorage:
+        return TorchStorage(self.decoder.shape, self.decoder.token_table)
+
+    @torch.inference_mode()
+    def score(self, segments: Sequence[Segment]) -> list[Logits]:
+        ops = TorchOps(self.decoder.shape, segments, self.decoder.token_table.device)
+        return [Logits(row) for row in self.decoder.forward(ops).float().cpu().numpy()]
+
+
+class TorchOps:
+    def __init__(self, shape: Shape, segments: Sequence[Segment], device: torch.device) -> None:
+        self.shape, self.segments, self.device = shape, segments, device
+        self.counts = [len(segment.tokens) for segment in segments]
+        self.tokens = torch.tensor([token for segment in segments for token in segment.tokens], device=device)
+        self.positions = torch.cat([torch.tensor(s.positions[-len(s.tokens) :], device=device) for s in segments])
+        self._masks: dict[tuple[int, int | None], Tensor] = {}
+        if shape.rotary:
+            angles = self.positions[:, None, None].float() * shape.rotary.frequencies
+            self.cos, self.sin = angles.cos() * shape.rotary.scale, angles.sin() * shape.rotary.scale
+
+    def embed(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
+        return tokens[self.tokens] if positions is None else tokens[self.tokens] + positions[self.positions]
+
+    def norm(self, x: Tensor, norm: Norm) -> Tensor:
+        if norm.bias is None:
+            return functional.rms_norm(x.float(), x.shape[-1:], norm.weight, norm.epsilon).to(x.dtype)
+        return functional.layer_norm(x.float(), x.shape[-1:], norm.weight, norm.bias, norm.epsilon).to(x.dtype)
+
+    def linear(self, x: Tensor, matrix: Linear, onto: Tensor | None = None) -> Tensor:
+        y = functional.linear(x, *matrix)
+        return y if onto is None else onto + y
+
+    def activate(self, x: Tensor, activation: Activation, gated: bool) -> Tensor:
+        if not gated:
+            return ACTIVATIONS[activation](x)
+        gate, up = x.chunk(2, -1)
+        return ACTIVATIONS[activation](gate) * up
+
+    def attend(self, qkv: Tensor, attention: Attention) -> Tensor:
+        shape = self.shape
+        q, k, v = qkv.unflatten(1, (-1, shape.head_size)).split([shape.heads, shape.kv_heads, shape.kv_heads], 1)
+        q, k = self._place(q, attention.query_norm), self._place(k, attention.key_norm)
+        mixed = []
+        for index, rows in enumerate(zip(*(part.split(self.counts) for part in (q, k, v)), strict=True)):
+            segment = self.segments[index]
+            queries, keys, values = (part.transpose(0, 1) for part in rows)
+            stored = cast(TorchStorage, segment.storage).data[attention.layer, :, None, :, : segment.slots]
+            stored[:, 0, :, -self.counts[index] :] = torch.stack([keys, values])
+            mask = self._mask(index, attention.window)
+            heads = functional.scaled_dot_product_attention(
+                queries[None], stored[0], stored[1], mask, scale=attention.scale, enable_gqa=True
+            )
+            mixed.append(heads[0].transpose(0, 1).flatten(1))
+        return torch.cat(mixed)
+
+    def outputs(self, x: Tensor) -> Tensor:
+        parts = zip(x.split(self.counts), self.segments, strict=True)
+        return torch.cat([rows[len(rows) - segment.outputs :] for rows, segment in parts])
+
+    def _place(self, heads: Tensor, norm: Norm | None) -> Tensor:
+        heads = self.norm(heads, norm) if norm else heads
+        if not self.shape.rotary:
+            return heads
+        low, high = heads.chunk(2, -1)
+        return torch.cat([low * self.cos - high * self.sin, high * self.cos + low * self.sin], -1).to(heads.dtype)
+
+    def _mask(self, index: int, window: int | None) -> Tensor:
+        if (index, window) not in self._masks:
+            segment = self.segments[index]
+            mask = functional.pad(torch.tensor(segment.visible), (segment.shared, 0), value=True)
+            if window:
+                positions = torch.cat([torch.arange(segment.shared), torch.tensor(segment.positions)])
+                mask &= positions > positions[-len(mask) :, None] - window
+            self._masks[index, window] = mask.to(self.device)
+        return self._masks[index, window]

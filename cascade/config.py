@@ -1,0 +1,139 @@
+"""The config: what it may say, and how it is read."""
+
+import os
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import ConfigDict, Field, field_validator
+
+from cascade.core.distribution import Coupling
+from cascade.errors import CascadeError, choices
+from cascade.options import Options
+
+MAX_BYTES, MAX_NESTING, MAX_DRAFTERS = 64 << 10, 16, 8
+DTYPE_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class ModelConfig(Options):
+    model: str = Field(min_length=1)
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8", "fp32", "bf16", "fp16"] = "auto"
+    device: str = "auto"
+    backend: Literal["auto", "numba", "torch"] = "auto"
+
+    @classmethod
+    def shorthand(cls, value: object) -> object:
+        return {"model": value} if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: object) -> object:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("dtype", "device")
+    @classmethod
+    def _one_spelling(cls, value: str) -> str:
+        return DTYPE_NAMES.get(value, value.lower())
+
+
+class DrafterConfig(Options):
+    """The other keys belong to the drafter's type, which checks them."""
+
+    model_config = ConfigDict(extra="allow")
+    type: str
+
+    @classmethod
+    def shorthand(cls, value: object) -> object:
+        return {"type": value} if isinstance(value, str) else value
+
+
+class SamplingConfig(Options):
+    """A config's `sampling`, and the options of a call."""
+
+    max_new_tokens: int = Field(256, ge=0)
+    temperature: float = Field(0.0, ge=0)
+    top_k: int = Field(0, ge=0)
+    top_p: float = Field(1.0, ge=0, le=1)
+    min_p: float = Field(0.0, ge=0, le=1)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
+    coupling: Coupling = "shared_noise"
+    stop: tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...] = Field((), max_length=64)
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    def given(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.model_fields_set}
+
+
+class Config(Options):
+    version: Literal[1] = 1
+    target: ModelConfig
+    drafters: tuple[DrafterConfig, ...] = Field((), max_length=MAX_DRAFTERS)
+    sampling: SamplingConfig = SamplingConfig()
+    threads: int | None = Field(None, ge=1, le=512)
+
+
+def presets() -> dict[str, Any]:
+    files = resources.files("cascade.presets").iterdir()
+    return {file.name.removesuffix(".yaml"): file for file in files if file.name.endswith(".yaml")}
+
+
+def read_config(source: ConfigSource | Config) -> tuple[Config, Path]:
+    """The config, and the folder that its relative paths start from."""
+    if isinstance(source, Config | Mapping):
+        return Config.parse(source, "config"), Path()
+    if not isinstance(source, str | os.PathLike):
+        raise CascadeError(f"a config is a preset's name, a path or a dict, not {type(source).__name__}")
+    preset = presets().get(source.lower()) if isinstance(source, str) else None
+    path = Path(source).expanduser()
+    try:
+        with (preset or path).open("rb") as file:
+            data = _parse_yaml(file.read(MAX_BYTES + 1))
+        return Config.parse(data), Path() if preset else path.parent
+    except FileNotFoundError:
+        raise CascadeError(f"{source} is neither a file nor a preset; {choices(source, presets())}") from None
+    except (OSError, ValueError, CascadeError) as error:
+        raise CascadeError(f"{source}: {getattr(error, 'strerror', None) or error}") from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses what would be lost in silence or would grow without bound: repeated keys, deep nesting and aliases."""
+
+    nesting = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
+        if self.nesting >= MAX_NESTING:
+            raise yaml.MarkedYAMLError(problem=f"nested more than {MAX_NESTING} deep", problem_mark=mark)
+        alias = self.check_event(yaml.AliasEvent)
+        self.nesting += 1
+        node = super().compose_node(parent, index)
+        self.nesting -= 1
+        if alias and not isinstance(node, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(problem="an alias may stand only for a single value", problem_mark=mark)
+        if isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, _ in node.value:
+                if str(key.value) in seen:
+                    raise yaml.MarkedYAMLError(problem=f"key {key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(str(key.value))
+        return node
+
+
+def _parse_yaml(content: bytes) -> object:
+    if len(content) > MAX_BYTES:
+        raise CascadeError(f"a config may have at most {MAX_BYTES // 1024} KiB")
+    try:
+        return yaml.load(content, _Loader) or {}
+    except yaml.MarkedYAMLError as error:
+        raise CascadeError(
+            f"line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}"
+        ) from None
+    except yaml.YAMLError as error:
+        raise CascadeError(f"not UTF-8 text: {str(error).splitlines()[0]}") from None

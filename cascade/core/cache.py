@@ -1,0 +1,76 @@
+"""One request's state in one model: the committed text, and scratch nodes beyond it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from cascade.core.logits import Logits
+from cascade.core.model import Model, Segment
+from cascade.core.tree import Path
+
+HEADROOM = 256  # slots reserved beyond a long prompt, so that a usual answer never makes the storage grow
+
+
+class Cache:
+    """Scoring only adds scratch nodes, and `commit` is the only rollback.
+
+    The first `stored` tokens of the text lie in the slots of their positions, and scratch nodes follow them. There
+    are scratch nodes only while the whole text is stored.
+    """
+
+    def __init__(self, model: Model, text: Sequence[int]) -> None:
+        self.model, self.storage = model, model.allocate()
+        self.text, self.stored = list(text), 0
+        self.logits: dict[Path, Logits] = {}  # of each scratch node; the empty path is the text's last token
+        self._slots: dict[Path, int] = {}
+
+    @property
+    def unread(self) -> int:
+        return len(self.text) - self.stored
+
+    def plan(self, paths: Iterable[Path]) -> Iterator[tuple[Segment, list[Path]]]:
+        """The segments that score the unread text, these paths and their ancestors, each with the paths of its outputs.
+
+        The caller runs each segment, and puts its outputs in `logits`, before asking for the next.
+        """
+        fresh: dict[Path, None] = {}
+        for path in paths:
+            known = len(path)
+            while known and path[:known] not in self._slots and path[:known] not in fresh:
+                known -= 1
+            fresh.update((path[:length], None) for length in range(known + 1, len(path) + 1))
+        nodes, limit = list(fresh), self.model.info.max_rows
+        self.storage.reserve(len(self.text) + len(self._slots) + len(nodes) + (0 if self.stored else HEADROOM))
+        while self.unread or nodes:
+            read = min(self.unread, limit)
+            batch, nodes = nodes[: limit - read], nodes[limit - read :]
+            outputs: list[Path] = [(), *batch] if 0 < read == self.unread else batch
+            yield self._segment(read, batch, len(outputs)), outputs
+
+    def _segment(self, read: int, nodes: list[Path], outputs: int) -> Segment:
+        shared, slots = self.stored, self._slots
+        tokens = self.text[shared : shared + read] + [path[-1] for path in nodes]
+        self.stored += read
+        for path in nodes:
+            slots[path] = self.stored + len(slots)
+        positions = [*range(shared, self.stored), *(self.stored + len(path) - 1 for path in slots)]
+        visible = np.zeros((len(tokens), len(positions)), np.bool_)
+        visible[:, :read] = np.tri(len(tokens), read, dtype=np.bool_)
+        for row, path in enumerate(nodes, read):
+            visible[row, [slots[path[: length + 1]] - shared for length in range(len(path))]] = True
+        if max(tokens) >= (vocabulary := self.model.info.vocabulary):  # padding of a wider model, in a drafter's text
+            tokens = [token if token < vocabulary else 0 for token in tokens]
+        return Segment(self.storage, tokens, shared, np.array(positions, np.int64), visible, outputs)
+
+    def commit(self, tokens: Path) -> None:
+        """Append `tokens` to the text. Nodes along them join the stored text, nodes beyond them stay, and the rest go."""
+        count = len(tokens)
+        kept = [path for path in self._slots if path[:count] == tokens[: len(path)]]
+        sources = [self._slots[path] for path in kept]
+        placed = sum(source == slot for slot, source in enumerate(sources, self.stored))
+        if placed < len(sources):
+            self.storage.move(sources[placed:], self.stored + placed)
+        self._slots = {path[count:]: slot for slot, path in enumerate(kept, self.stored) if len(path) > count}
+        self.logits = {path[count:]: row for path, row in self.logits.items() if path[:count] == tokens}
+        self.stored += len(kept) - len(self._slots)
+        self.text += tokens

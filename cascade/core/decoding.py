@@ -1,0 +1,54 @@
+"""The loop at the top: rounds of the target. Plain decoding is this loop with nothing below."""
+
+import time
+from collections.abc import Callable
+
+from cascade.core.distribution import Distribution
+from cascade.core.draft import Meter, Request
+from cascade.core.logits import Logits
+from cascade.core.noise import Noise
+from cascade.core.schedule import Work
+from cascade.core.stage import Stage, Verifier
+from cascade.core.tree import Node, Path
+
+# Takes a token and the node that it accepts, if any; returns whether the answer ends with it.
+Sink = Callable[[int, Node | None], bool]
+
+
+class Decoding:
+    """One request. `distribution` sees the target's logits once for each token of the answer, in order."""
+
+    def __init__(
+        self, target: Stage, request: Request, limit: int, distribution: Callable[[Logits], Distribution], sink: Sink
+    ) -> None:
+        request.meters.append(Meter(target.model.info.name))
+        self.request, self._distribution, self._sink = request, distribution, sink
+        self.verifier = Verifier(target, request, self._p, self._noise)
+        self.remaining = min(limit, target.model.info.context - len(request.prompt))
+        self.tree = Node()  # the latest round's
+
+    def round(self) -> Work[None]:
+        """Add at least one token. The first round only reads the prompt."""
+        verifier, start = self.verifier, time.perf_counter()
+        first, self.tree = not verifier.cache.stored, Node()
+        if not first:
+            yield from verifier.ask([self.tree], verifier.stage.budget(1, self.remaining - 1))
+        yield from verifier.score([self.tree])
+        tokens = []
+        for token, node in verifier.verify(self.tree):
+            tokens.append(token)
+            self.remaining = 0 if self._sink(token, node) else self.remaining - 1
+            if not self.remaining:
+                break
+        verifier.commit(tuple(tokens))
+        if not first:
+            verifier.advanced(len(tokens))
+        elif self.remaining > 1:
+            yield from verifier.read_prompt_below()
+        self.request.meter.seconds += time.perf_counter() - start
+
+    def _p(self, path: Path) -> Distribution:
+        return self._distribution(self.verifier.cache.logits[path])
+
+    def _noise(self, path: Path) -> Noise:
+        return self.request.noise(len(self.verifier.cache.text) + len(path))

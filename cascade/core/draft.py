@@ -1,0 +1,99 @@
+"""What a drafter is, and what it is told."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cascade.core.distribution import Sampling
+from cascade.core.logits import Logits
+from cascade.core.model import ModelInfo
+from cascade.core.noise import Noise
+from cascade.core.schedule import Work
+from cascade.core.tree import Node, Path
+
+MAX_NODES = 1024  # in one proposal
+
+
+@dataclass
+class Meter:
+    """What one level has done for one request."""
+
+    name: str
+    model: ModelInfo | None = None
+    calls: int = 0  # for proposals
+    passes: int = 0
+    rows: int = 0
+    seconds: float = 0.0  # the levels below included
+    proposed: int = 0
+    accepted: int = 0
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One generation, as one level sees it."""
+
+    prompt: Sequence[int]
+    sampling: Sampling
+    seed: Noise
+    vocabulary: int  # every proposed id must be below this
+    level: int = 0
+    meters: list[Meter] = field(default_factory=list)
+
+    @property
+    def meter(self) -> Meter:
+        return self.meters[self.level]
+
+    def below(self, name: str, vocabulary: int) -> "Request":
+        self.meters.append(Meter(name))
+        return replace(self, level=self.level + 1, vocabulary=min(vocabulary, self.vocabulary))
+
+    def noise(self, position: int) -> Noise:
+        """The target's noise for the token at `position`. Under `rejection`, no drafter may use it."""
+        return self.seed.fork(0, position)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What the verifier can take, and what it would pay. Prices are in accepted tokens."""
+
+    depth: int  # the longest useful path, counted from the committed text
+    prices: NDArray[np.float64]  # prices[n] is the cost of scoring n nodes
+    second: float  # the cost of a second spent drafting
+    floor: float = 0.0  # a node with a smaller chance is of no use
+
+    @property
+    def nodes(self) -> int:
+        """How many nodes fit in one pass."""
+        return len(self.prices) - 1
+
+    def within(self, depth: int) -> "Budget":
+        return self if self.depth <= depth else replace(self, depth=depth)
+
+
+class Draft(ABC):
+    """A drafter's state for one request. Methods that return `Work` may be plain methods if they need no model."""
+
+    def read_prompt(self, pass_seconds: float) -> Work[None] | None:
+        """Called once, after the verifier has read the prompt. Its smallest pass takes this long, or 0 if unknown."""
+        return None
+
+    @abstractmethod
+    def propose(self, stems: list[Node], budget: Budget) -> Work[None] | None:
+        """Grow a tree below each stem."""
+
+    @abstractmethod
+    def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
+        """The text has grown by `tokens`. `scored` holds the verifier's logits, by path from the text before them."""
+
+
+class Drafter(ABC):
+    """Shared by all requests. It may keep measured costs and calibration, but no text."""
+
+    name: str
+
+    @abstractmethod
+    def start(self, request: Request) -> Draft: ...

@@ -1,0 +1,51 @@
+"""One node's scores for the next token."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cascade.errors import CascadeError
+
+Ids = NDArray[np.int64]
+Scores = NDArray[np.float32]
+GROUPS = 512
+
+
+class Logits:
+    """A row of logits that remembers its best entries."""
+
+    def __init__(self, values: Scores) -> None:
+        self._values = values
+        self._best: tuple[Ids, Scores] = np.empty(0, np.int64), values[:0]
+
+    def all(self) -> Scores:
+        """The whole row, which the caller must not change."""
+        return self._values
+
+    def top(self, count: int) -> tuple[Ids, Scores]:
+        """The `count` best ids and their logits, and any that tie with them: best first, and then by id."""
+        if len(self._best[0]) < min(count, len(self._values)):
+            self._best = best_of(self._values, count)
+        ids, values = self._best
+        if count < len(ids):
+            count = int(np.count_nonzero(values >= values[count - 1]))
+        return ids[:count], values[:count]
+
+
+def best_of(values: Scores, count: int) -> tuple[Ids, Scores]:
+    """At least the `count` best entries, with all that tie with them, best first."""
+    if count <= GROUPS // 2 and len(values) >= 2 * GROUPS:
+        # The count-th best of the groups' maxima bounds the answer, at a tenth of the cost of partitioning the row.
+        bounds = values[: len(values) // GROUPS * GROUPS].reshape(-1, GROUPS).max(0)
+    else:
+        bounds = values
+    rank = max(len(bounds) - count, 0)
+    ids = np.flatnonzero(~(values < np.partition(bounds, rank)[rank]))  # written so that it keeps NaN
+    best = values[ids]
+    require_finite(best.max())
+    order = np.argsort(-best, kind="stable")
+    return ids[order], best[order]
+
+
+def require_finite(largest: float | np.floating) -> None:
+    if not np.isfinite(largest):
+        raise CascadeError("a model's logits are not finite: its weights are damaged, or overflow its dtype")

@@ -1,0 +1,63 @@
+"""What a stage needs of a model: logits for the nodes of trees, several sequences to a pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cascade.core.logits import Logits
+
+
+class Storage(Protocol):
+    """One sequence's keys and values, by slot."""
+
+    def reserve(self, slots: int) -> None:
+        """Make room for this many slots, keeping what is stored."""
+
+    def move(self, sources: Sequence[int], first: int) -> None:
+        """Copy the slots in `sources`, which ascend, to consecutive slots from `first`."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One sequence's rows in a pass.
+
+    Every row attends to the slots below `shared`, which hold positions 0 to `shared - 1`. The slots after them are
+    the tail, where ancestors come before descendants. The rows take the tail's last slots.
+    """
+
+    storage: Storage
+    tokens: Sequence[int]  # [rows]
+    shared: int
+    positions: NDArray[np.int64]  # [tail]
+    visible: NDArray[np.bool_]  # [rows, tail]: each row's ancestors, and itself
+    outputs: int  # how many of the last rows need logits
+
+    @property
+    def slots(self) -> int:
+        return self.shared + len(self.positions)
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    backend: str
+    dtype: str
+    vocabulary: int
+    context: int
+    weight_bytes: int  # read by one pass
+    max_rows: int  # in one pass
+
+
+class Model(Protocol):
+    """Weights only. Requests and threads share it."""
+
+    info: ModelInfo
+
+    def allocate(self) -> Storage:
+        """Empty storage for one sequence."""
+
+    def score(self, segments: Sequence[Segment]) -> list[Logits]:
+        """Store every row's keys and values, and return the logits that the segments ask for, in order."""

@@ -1,0 +1,48 @@
+"""Randomness as a pure function of a key, so that a draw never depends on which other draws were made."""
+
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cascade.core.distribution import Distribution
+from cascade.core.logits import Ids
+
+Bits = TypeVar("Bits", int, NDArray[np.uint64])
+MASK = 2**64 - 1
+GOLDEN = 0x9E3779B97F4A7C15
+
+
+def _mix(bits: Bits) -> Bits:
+    """SplitMix64's output function."""
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9 & MASK
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB & MASK
+    return bits ^ (bits >> 31)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The same key gives the same outcome, so each independent decision needs a `fork` of its own."""
+
+    key: int = 0
+
+    def fork(self, *labels: int) -> Self:
+        key = self.key
+        for label in labels:
+            key = _mix((_mix((key + GOLDEN) & MASK) + label) & MASK)
+        return replace(self, key=key)
+
+    def below(self, probability: float) -> bool:
+        """True with this probability."""
+        return (self.key >> 11) * 2.0**-53 < probability
+
+    def gumbel(self, ids: Ids) -> NDArray[np.float64]:
+        """An independent standard Gumbel variate for each token."""
+        bits = _mix((ids.astype(np.uint64) + 1) * GOLDEN + self.key)
+        return -np.log(-np.log(((bits >> 12) + 0.5) * 2.0**-52))
+
+    def pick(self, p: Distribution) -> int:
+        """Draw from p as argmax(log p + G). Similar distributions then tend to give the same token."""
+        best = 0 if len(p.ids) == 1 else (np.log(p.probabilities) + self.gumbel(p.ids)).argmax()
+        return int(p.ids[best])

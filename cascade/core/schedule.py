@@ -1,0 +1,49 @@
+"""Batches the passes of many requests.
+
+Code that needs a model is a generator: it yields a `Pass`, and resumes once that has been run. So a stage is written
+for one request, while each pass of a model serves all the requests that are waiting for it.
+"""
+
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from cascade.core.costs import PassCosts
+from cascade.core.logits import Logits
+from cascade.core.model import Model, Segment
+
+
+@dataclass(eq=False)
+class Pass:
+    model: Model
+    costs: PassCosts
+    level: int
+    segment: Segment
+    logits: list[Logits] = field(default_factory=list)
+
+
+Result = TypeVar("Result")
+Work = Generator[Pass, None, Result]
+
+
+def drive(works: Sequence[Work[None]]) -> None:
+    """Run all to their end. The lowest level goes first, so that each stage above waits for every request's tree."""
+    waiting = {work: asked for work in works if (asked := next(work, None))}
+    while waiting:
+        lowest = max(waiting.values(), key=lambda asked: asked.level)
+        batch, room = [], lowest.model.info.max_rows
+        for work, asked in waiting.items():
+            if asked.model is lowest.model and len(asked.segment.tokens) <= room:
+                batch.append(work)
+                room -= len(asked.segment.tokens)
+        _run([waiting.pop(work) for work in batch])
+        waiting.update({work: following for work in batch if (following := next(work, None))})
+
+
+def _run(passes: list[Pass]) -> None:
+    start = time.perf_counter()
+    logits = iter(passes[0].model.score([asked.segment for asked in passes]))
+    passes[0].costs.record(sum(len(asked.segment.tokens) for asked in passes), time.perf_counter() - start)
+    for asked in passes:
+        asked.logits = [next(logits) for _ in range(asked.segment.outputs)]

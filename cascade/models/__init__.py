@@ -1,0 +1,1 @@
+"""Checkpoints, and the forward pass, written once over a few operations."""

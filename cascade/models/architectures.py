@@ -1,0 +1,147 @@
+"""Reads each model family's config and tensors into a `Decoder`. What is not implemented is refused by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from cascade.errors import CascadeError
+from cascade.models.decoder import Decoder, Layer
+from cascade.models.ops import Activation, Array, Attention, Backend, Matrix, Norm, Rotary, Shape
+from cascade.models.tensors import Tensors
+
+ACTIVATIONS: dict[str, Activation] = {
+    "silu": "silu",
+    "swish": "silu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu": "gelu",
+    "relu": "relu",
+}
+# The other kinds change their frequencies as the text grows, so a node's keys would depend on the tree around it.
+ROPE_TYPES = ("default", "linear", "llama3", "yarn")
+
+
+def require_supported(name: str, config: Any) -> None:
+    """Refuse a transformers config with any setting that these decoders do not implement."""
+    if config.model_type not in READERS:
+        raise CascadeError(f"{name} has model_type {config.model_type!r}; supported are {', '.join(READERS)}")
+    rope = getattr(config, "rope_parameters", None) or {}
+    activation = "activation_function" if config.model_type == "gpt2" else "hidden_act"
+    settings = {
+        f"{activation} {getattr(config, activation)!r}": getattr(config, activation) not in ACTIVATIONS,
+        f"rope_type {rope.get('rope_type')!r}": rope.get("rope_type", "default") not in ROPE_TYPES,
+        "partial_rotary_factor": rope.get("partial_rotary_factor", 1) not in (1, None),
+        "quantization_config": getattr(config, "quantization_config", None),
+        "add_cross_attention": getattr(config, "add_cross_attention", False),
+        "is_causal: false": not getattr(config, "is_causal", True),
+        "layer_types": set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"},
+        "num_hidden_layers: 0": not config.num_hidden_layers,
+    }
+    if refused := [setting for setting, used in settings.items() if used]:
+        raise CascadeError(f"{name} uses {' and '.join(refused)}, which is not implemented")
+
+
+def read_decoder(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
+    """`config` must have passed `require_supported`."""
+    return READERS[config.model_type](config, tensors, backend)
+
+
+def _ends(config: Any, tensors: Tensors, backend: Backend, embedding: str) -> tuple[Array, Matrix]:
+    """The token table and the head. Like transformers, use a stored head even where the config ties the two."""
+    size = config.vocab_size, config.hidden_size
+    tied = config.tie_word_embeddings and "lm_head.weight" not in tensors
+    table = tensors.read(embedding, *size)
+    return backend.table(table), backend.matrix(table if tied else tensors.read("lm_head.weight", *size))
+
+
+def read_gpt2(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
+    width, inner, head_size = config.n_embd, config.n_inner or 4 * config.n_embd, config.n_embd // config.n_head
+
+    def norm(name: str) -> Norm:
+        weight, bias = (backend.vector(tensors.read(f"{name}.{part}", width)) for part in ("weight", "bias"))
+        return Norm(weight, config.layer_norm_epsilon, bias)
+
+    def matrix(name: str, inputs: int, outputs: int) -> Matrix:
+        return backend.matrix(tensors.read(f"{name}.weight", inputs, outputs).T, tensors.read(f"{name}.bias", outputs))
+
+    def layer(index: int) -> Layer:
+        scale = head_size**-0.5 if config.scale_attn_weights else 1.0
+        return Layer(
+            norm(f"h.{index}.ln_1"),
+            matrix(f"h.{index}.attn.c_attn", width, 3 * width),
+            Attention(index, scale / (index + 1) if config.scale_attn_by_inverse_layer_idx else scale),
+            matrix(f"h.{index}.attn.c_proj", width, width),
+            norm(f"h.{index}.ln_2"),
+            matrix(f"h.{index}.mlp.c_fc", width, inner),
+            matrix(f"h.{index}.mlp.c_proj", inner, width),
+        )
+
+    shape = Shape(config.n_layer, config.n_head, config.n_head, head_size, config.vocab_size, config.n_positions)
+    table, head = _ends(config, tensors, backend, "wte.weight")
+    positions = backend.table(tensors.read("wpe.weight", config.n_positions, width))
+    layers = [layer(index) for index in range(config.n_layer)]
+    return Decoder(shape, table, positions, layers, ACTIVATIONS[config.activation_function], False, norm("ln_f"), head)
+
+
+def _rotary(config: Any, head_size: int, backend: Backend) -> Rotary:
+    rope = config.rope_parameters
+    if rope["rope_type"] == "default":
+        frequencies, scale = 1 / rope["rope_theta"] ** (torch.arange(0, head_size, 2).float() / head_size), 1.0
+    else:
+        frequencies, scale = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
+    return Rotary(backend.vector(frequencies), float(scale))
+
+
+def _window(config: Any, layer: int) -> int | None:
+    qwen_slides = config.model_type.startswith("qwen") and config.layer_types[layer] == "sliding_attention"
+    window: int | None = config.sliding_window if config.model_type == "mistral" or qwen_slides else None
+    return window
+
+
+def read_llama(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
+    family, width, inner = config.model_type, config.hidden_size, config.intermediate_size
+    heads, kv_heads = config.num_attention_heads, config.num_key_value_heads
+    head_size = getattr(config, "head_dim", None) or width // heads
+    attention_bias = family in ("llama", "qwen3") and config.attention_bias
+    mlp_bias = family == "llama" and config.mlp_bias
+
+    def norm(name: str, size: int = width) -> Norm:
+        return Norm(backend.vector(tensors.read(f"{name}.weight", size)), config.rms_norm_eps)
+
+    def matrix(block: str, inputs: int, biased: bool, **outputs: int) -> Matrix:
+        """Projections that share their input, stacked so that one product serves them all."""
+
+        def stack(part: str, *size: int) -> torch.Tensor:
+            parts = [tensors.read(f"{block}.{name}.{part}", rows, *size) for name, rows in outputs.items()]
+            return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+        return backend.matrix(stack("weight", inputs), stack("bias") if biased else None)
+
+    def layer(index: int) -> Layer:
+        attention, mlp = f"layers.{index}.self_attn", f"layers.{index}.mlp"
+        head_norms = [norm(f"{attention}.{part}_norm", head_size) for part in "qk" if family == "qwen3"]
+        queries, keys = heads * head_size, kv_heads * head_size
+        return Layer(
+            norm(f"layers.{index}.input_layernorm"),
+            matrix(attention, width, attention_bias or family == "qwen2", q_proj=queries, k_proj=keys, v_proj=keys),
+            Attention(index, head_size**-0.5, _window(config, index), *head_norms),
+            matrix(attention, queries, attention_bias, o_proj=width),
+            norm(f"layers.{index}.post_attention_layernorm"),
+            matrix(mlp, width, mlp_bias, gate_proj=inner, up_proj=inner),
+            matrix(mlp, inner, mlp_bias, down_proj=width),
+        )
+
+    count, rotary = config.num_hidden_layers, _rotary(config, head_size, backend)
+    shape = Shape(count, heads, kv_heads, head_size, config.vocab_size, config.max_position_embeddings, rotary)
+    table, head = _ends(config, tensors, backend, "embed_tokens.weight")
+    layers = [layer(index) for index in range(count)]
+    return Decoder(shape, table, None, layers, ACTIVATIONS[config.hidden_act], True, norm("norm"), head)
+
+
+READERS: dict[str, Callable[[Any, Tensors, Backend], Decoder]] = {
+    "gpt2": read_gpt2,
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), read_llama),
+}

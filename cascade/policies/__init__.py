@@ -1,0 +1,1 @@
+"""How a drafter decides its tree's shape, and estimates each node's chance."""

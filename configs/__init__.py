@@ -1,0 +1,1 @@
+"""The presets. They ship in the wheel as `cascade.presets`."""

@@ -1,0 +1,1 @@
+"""The built-in drafter types. `cascade` finds them as it finds any plug-in, through entry points."""

@@ -1,0 +1,131 @@
+"""Gives a scored node its children: by guessing, or under `rejection`, by drawing."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from cascade.core.distribution import Distribution
+from cascade.core.draft import Request
+from cascade.core.logits import Logits
+from cascade.core.noise import Noise
+from cascade.core.tree import Node, Path
+from cascade.policies.calibration import Calibration, Features, log_odds
+from cascade.policies.policy import Policy
+
+WIDTH = 128  # a drafter's q holds at most this many tokens; the verifier's p is never cut
+GREEDY_WIDTH = 10
+SIBLINGS = -1  # labels the noise for a node's later draws
+
+
+class Calibrations:
+    """One for each way of decoding. The features are listed where they are computed."""
+
+    def __init__(self) -> None:
+        self.greedy = Calibration([-0.3, 4.0, 0.3, 0.3, 1.5, -1.0])
+        self.shared_noise = Calibration([-0.3, 4.0, 0.3, 0.3, 1.5, -1.0])
+        self.drawn = Calibration([-1.6, 2.0, 2.4, -0.3])
+
+
+class Branching(ABC):
+    def __init__(
+        self,
+        request: Request,
+        policy: Policy,
+        calibrations: Calibrations,
+        logits: Callable[[Path], Logits],
+        noise: Callable[[Path], Noise],
+    ) -> None:
+        self.sampling, self.policy, self.logits, self.noise = request.sampling, policy, logits, noise
+        guessing = calibrations.shared_noise if self.sampling.temperature else calibrations.greedy
+        self.calibration = calibrations.drawn if self.sampling.draws else guessing
+        self._vocabulary = request.vocabulary
+        self._q: dict[Path, Distribution] = {}
+        self._offers: dict[Path, dict[int, Features]] = defaultdict(dict)
+
+    def q(self, path: Path) -> Distribution:
+        """This stage's distribution at a node: its p when it verifies, and the q that it passes up."""
+        if path not in self._q:
+            width = min(self.sampling.top_k or WIDTH, WIDTH) if self.sampling.temperature else self._greedy_width()
+            self._q[path] = self.sampling.among(*self._top(path, width))
+        return self._q[path]
+
+    @abstractmethod
+    def branch(self, node: Node, token: int, below: Node) -> list[Node]:
+        """Add the children that the policy admits. `token` is what verifying the tree `below` gave at this node."""
+
+    def commit(self, tokens: Path) -> None:
+        offers = [(self._offers[tokens[:index]], token) for index, token in enumerate(tokens)]
+        examples = [(features, offered == token) for offer, token in offers for offered, features in offer.items()]
+        self.calibration.learn(examples, len(tokens))
+        self._q.clear()
+        self._offers.clear()
+
+    def _greedy_width(self) -> int:
+        return max(GREEDY_WIDTH, self.policy.width)
+
+    def _top(self, path: Path, count: int) -> tuple[np.ndarray, np.ndarray]:
+        ids, values = self.logits(path).top(count)
+        known = ids < self._vocabulary  # this model's head may be padded wider than its verifier's
+        return (ids[known], values[known]) if known.any() else (np.zeros(1, np.int64), values[:1])
+
+
+class Guessing(Branching):
+    """Ranks tokens as the target will: by logit, plus the target's own noise."""
+
+    def branch(self, node: Node, token: int, below: Node) -> list[Node]:
+        probabilities, hints = self._probabilities(node.path), below.hints()
+        strongest = max((hint.share for hint in hints.values()), default=0.0)
+        offer = self._offers[node.path]
+        for candidate in dict.fromkeys([*list(probabilities)[: self.policy.width], *hints]):
+            backing = hints[candidate].share if candidate in hints else 0.0
+            odds = log_odds(probabilities.get(candidate, 0))
+            offer[candidate] = 1, odds, candidate == token, candidate in hints, backing, strongest - backing
+        ranked = list(zip(offer, self.calibration.shares(list(offer.values())), strict=True))
+        if self.policy.adaptive:
+            ranked.sort(key=lambda pair: -pair[1])
+        self.policy.expanded([share for _, share in ranked[: self.policy.width]])
+        for rank, (candidate, share) in enumerate(ranked[: self.policy.width]):
+            if not self.policy.admits(node, rank, share):
+                node.add(candidate, share, spare=True)
+                break
+            self.policy.added(node.add(candidate, share), probabilities.get(candidate, 0))
+        return node.children
+
+    def _probabilities(self, path: Path) -> dict[int, float]:
+        """A softmax over the best few tokens' scores, best first. The scores are in logits, whatever the temperature."""
+        if self.sampling.temperature:
+            q = self.q(path)
+            scores = self.sampling.temperature * (np.log(q.probabilities) + self.noise(path).gumbel(q.ids))
+            order = np.argsort(-scores)[: self._greedy_width()]
+            ids, scores = q.ids[order], scores[order]
+        else:
+            ids, scores = self._top(path, self._greedy_width())
+        weights = [math.exp(score) for score in (scores - scores[0]).tolist()]
+        total = sum(weights)
+        return {token: weight / total for token, weight in zip(ids.tolist(), weights, strict=True)}
+
+
+class Drawing(Branching):
+    """Decide to draw, draw, and never un-draw or reorder. So a child's chance comes from q and its rank, not its token."""
+
+    def branch(self, node: Node, token: int, below: Node) -> list[Node]:
+        whole = q = self.q(node.path)
+        best = np.sort(q.probabilities)[::-1][: self.policy.width].tolist()
+        features = [(1, log_odds(p), rank == 0, rank / 2) for rank, p in enumerate(best)]
+        shares = self.calibration.shares(features)
+        self.policy.expanded(shares)
+        offer, admitted = self._offers[node.path], True
+        for rank, share in enumerate(shares):
+            admitted = admitted and self.policy.admits(node, rank, share)
+            if rank and not admitted:
+                break
+            if rank:
+                q = q.without(token)
+                token = self.noise(node.path).fork(SIBLINGS, rank).pick(q)
+            if admitted:
+                offer[token] = features[rank]
+                self.policy.added(node.add(token, share, q), whole[token])
+        return node.children
