@@ -86,7 +86,8 @@ class Output:
     def join(cls, chunks: Sequence[Chunk]) -> "Output":
         """The whole answer, from all of a stream's chunks."""
         last = chunks[-1]
-        assert last.finish_reason and last.stats
+        assert last.finish_reason
+        assert last.stats
         token_ids = [token for chunk in chunks for token in chunk.token_ids]
         origins = [origin for chunk in chunks for origin in chunk.origins]
         return cls("".join(chunk.text for chunk in chunks), token_ids, origins, last.finish_reason, last.stats)

@@ -24,8 +24,8 @@ class Calibrations:
     """One for each way of decoding. The features are listed where they are computed."""
 
     def __init__(self) -> None:
-        self.greedy = Calibration([-0.3, 4.0, 0.3, 0.3, 1.5, -1.0])
-        self.shared_noise = Calibration([-0.3, 4.0, 0.3, 0.3, 1.5, -1.0])
+        self.greedy = Calibration([-0.3, 3.8, 0.4, 0.0, 1.0, -0.5])
+        self.shared_noise = Calibration([-0.3, 3.8, 0.1, 0.2, 1.0, -0.6])
         self.drawn = Calibration([-1.6, 2.0, 2.4, -0.3])
 
 
@@ -95,7 +95,7 @@ class Guessing(Branching):
         return node.children
 
     def _probabilities(self, path: Path) -> dict[int, float]:
-        """A softmax over the best few tokens' scores, best first. The scores are in logits, whatever the temperature."""
+        """A softmax over the best few scores, best first. They are in logits, whatever the temperature."""
         if self.sampling.temperature:
             q = self.q(path)
             scores = self.sampling.temperature * (np.log(q.probabilities) + self.noise(path).gumbel(q.ids))
@@ -109,7 +109,7 @@ class Guessing(Branching):
 
 
 class Drawing(Branching):
-    """Decide to draw, draw, and never un-draw or reorder. So a child's chance comes from q and its rank, not its token."""
+    """Decide to draw, draw, and never un-draw or reorder. So a child's chance rests on q and its rank alone."""
 
     def branch(self, node: Node, token: int, below: Node) -> list[Node]:
         whole = q = self.q(node.path)

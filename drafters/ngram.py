@@ -19,7 +19,7 @@ from ngram.katz import MAX_ORDER
 MATCHES, RECALLED, FROM_TABLE = 3, 3, 3  # candidates from each source, unless a fixed tree needs more
 # A candidate's features are a constant, then each source's evidence: zeros where that source did not name it.
 MATCH, RECALL, TABLE = slice(1, 7), slice(7, 10), slice(10, 12)
-WEIGHTS = [-3.5, 0.5, 3.0, 1.5, 0.5, 0.3, -2.0, 1.0, 1.5, 0.8, 3.0, 3.0]
+WEIGHTS = [-2.3, -0.9, 3.3, 2.4, -0.3, -0.6, -2.8, 0.3, 1.1, 0.8, 1.2, 2.5]
 
 
 class NgramOptions(Options):
@@ -101,7 +101,7 @@ class NgramDraft(Draft):
 
 
 def build(options: NgramOptions, below: Drafter | None, workshop: Workshop) -> Drafter:
-    return NgramDrafter(options, options.table and open_table(options.table, workshop))
+    return NgramDrafter(options, open_table(options.table, workshop) if options.table else None)
 
 
 TYPE = DrafterType(build, NgramOptions)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -17,17 +18,18 @@ JSON_LINES = (".jsonl", ".ndjson")
 def read_corpus(
     paths: Sequence[Path], field: str, encode: Callable[[list[str]], list[list[int]]], advance: Callable[[int], None]
 ) -> Iterator[list[int]]:
-    """Tokens, with a `BREAK` after each document: a whole text file, or one line's `field`. `advance` gets bytes read."""
+    """Tokens, with a `BREAK` after each document: a text file, or a line's `field`. `advance` gets bytes read."""
     for path in paths:
         try:
-            with path.open(encoding="utf-8-sig") as file:
+            with path.open("rb") as raw, TextIOWrapper(raw, encoding="utf-8-sig") as file:
                 pieces = _records(file, field) if path.suffix.lower() in JSON_LINES else _text(file)
                 done = 0
                 while batch := list(islice(pieces, BATCH)):
                     for (_, last), tokens in zip(batch, encode([text for text, _ in batch]), strict=True):
                         yield [*tokens, BREAK] if last else tokens
-                    advance(file.buffer.tell() - done)
-                    done = file.buffer.tell()
+                    if raw.seekable():
+                        advance(raw.tell() - done)
+                        done = raw.tell()
         except OSError as error:
             raise NgramError(f"cannot read {path}: {error.strerror}") from error
         except UnicodeError as error:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 MAX_ORDER = 6
 
 
@@ -30,7 +28,7 @@ class KatzTable:
 
     def __post_init__(self) -> None:
         # Indexing a memoryview is several times as fast as indexing an array.
-        self._views.extend(Level(*map(_view, level)) for level in self.levels)
+        self._views.extend(Level(*(array.data for array in level)) for level in self.levels)
 
     @property
     def order(self) -> int:
@@ -72,10 +70,6 @@ class KatzTable:
             else:
                 found.append((self._views[length], node))
         return found
-
-
-def _view(array: NDArray[Any]) -> memoryview:
-    return array.data.cast("B").cast(array.dtype.char) if len(array) else array.data  # type: ignore[call-overload,no-any-return]
 
 
 def _find(level: Level, node: int, token: int) -> int:

@@ -61,7 +61,7 @@ class SuffixIndex:
         return self._shorten(self._edges[state][token], min(length + 1, LONGEST))
 
     def matches(self, cursor: Cursor, count: int) -> list[Match]:
-        """Up to `count` tokens that have followed the text's suffixes: longest suffix first, then commonest, then latest."""
+        """Up to `count` tokens that have followed the text's suffixes: by longest suffix, commonest, then latest."""
         state, length = cursor
         found: dict[int, Match] = {}
         while state and len(found) < count:

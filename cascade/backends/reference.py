@@ -37,9 +37,9 @@ class TorchBackend:
         self._last_table = values, self._keep(values)
         return self._last_table[1]
 
-    def matrix(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
+    def matrix(self, parts: Sequence[Tensor], bias: Tensor | None = None) -> Linear:
         tied, self._last_table = self._last_table, None
-        kept = tied[1] if tied and tied[0] is weight else self._keep(weight)
+        kept = tied[1] if tied and tied[0] is parts[0] else self._keep(torch.cat(list(parts)))
         self._weight_bytes += kept.nbytes
         return kept, None if bias is None else self._keep(bias)
 

@@ -63,7 +63,7 @@ class Cache:
         return Segment(self.storage, tokens, shared, np.array(positions, np.int64), visible, outputs)
 
     def commit(self, tokens: Path) -> None:
-        """Append `tokens` to the text. Nodes along them join the stored text, nodes beyond them stay, and the rest go."""
+        """Append `tokens`. Nodes along them join the stored text, nodes beyond them stay, and the rest go."""
         count = len(tokens)
         kept = [path for path in self._slots if path[:count] == tokens[: len(path)]]
         sources = [self._slots[path] for path in kept]

@@ -7,7 +7,7 @@ TRUSTED = 3  # passes of one size; until then, the fastest is taken and the othe
 FEW = 9
 DRIFT = 0.15  # how far one pass moves the estimates
 FORGETTING = 0.9997  # of every estimate at each pass, so that a size which once measured slow is tried again
-PACE_MEMORY = 0.96
+PACE_MEMORY = 0.98
 
 
 class PassCosts:

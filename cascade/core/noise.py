@@ -1,7 +1,7 @@
 """Randomness as a pure function of a key, so that a draw never depends on which other draws were made."""
 
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from cascade.core.distribution import Distribution
 from cascade.core.logits import Ids
 
-Bits = TypeVar("Bits", int, NDArray[np.uint64])
 MASK = 2**64 - 1
 GOLDEN = 0x9E3779B97F4A7C15
 
 
-def _mix(bits: Bits) -> Bits:
-    """SplitMix64's output function."""
+def _mix(bits: Any) -> Any:
+    """SplitMix64's output function, of an int or an array of uint64."""
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9 & MASK
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB & MASK
     return bits ^ (bits >> 31)
@@ -40,7 +39,8 @@ class Noise:
     def gumbel(self, ids: Ids) -> NDArray[np.float64]:
         """An independent standard Gumbel variate for each token."""
         bits = _mix((ids.astype(np.uint64) + 1) * GOLDEN + self.key)
-        return -np.log(-np.log(((bits >> 12) + 0.5) * 2.0**-52))
+        uniform: NDArray[np.float64] = ((bits >> 12) + 0.5) * 2.0**-52
+        return -np.log(-np.log(uniform))
 
     def pick(self, p: Distribution) -> int:
         """Draw from p as argmax(log p + G). Similar distributions then tend to give the same token."""

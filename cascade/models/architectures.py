@@ -54,7 +54,7 @@ def _ends(config: Any, tensors: Tensors, backend: Backend, embedding: str) -> tu
     size = config.vocab_size, config.hidden_size
     tied = config.tie_word_embeddings and "lm_head.weight" not in tensors
     table = tensors.read(embedding, *size)
-    return backend.table(table), backend.matrix(table if tied else tensors.read("lm_head.weight", *size))
+    return backend.table(table), backend.matrix([table if tied else tensors.read("lm_head.weight", *size)])
 
 
 def read_gpt2(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
@@ -65,7 +65,9 @@ def read_gpt2(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
         return Norm(weight, config.layer_norm_epsilon, bias)
 
     def matrix(name: str, inputs: int, outputs: int) -> Matrix:
-        return backend.matrix(tensors.read(f"{name}.weight", inputs, outputs).T, tensors.read(f"{name}.bias", outputs))
+        return backend.matrix(
+            [tensors.read(f"{name}.weight", inputs, outputs).T], tensors.read(f"{name}.bias", outputs)
+        )
 
     def layer(index: int) -> Layer:
         scale = head_size**-0.5 if config.scale_attn_weights else 1.0
@@ -114,11 +116,10 @@ def read_llama(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
     def matrix(block: str, inputs: int, biased: bool, **outputs: int) -> Matrix:
         """Projections that share their input, stacked so that one product serves them all."""
 
-        def stack(part: str, *size: int) -> torch.Tensor:
-            parts = [tensors.read(f"{block}.{name}.{part}", rows, *size) for name, rows in outputs.items()]
-            return torch.cat(parts) if len(parts) > 1 else parts[0]
+        def read(part: str, *size: int) -> list[torch.Tensor]:
+            return [tensors.read(f"{block}.{name}.{part}", rows, *size) for name, rows in outputs.items()]
 
-        return backend.matrix(stack("weight", inputs), stack("bias") if biased else None)
+        return backend.matrix(read("weight", inputs), torch.cat(read("bias")) if biased else None)
 
     def layer(index: int) -> Layer:
         attention, mlp = f"layers.{index}.self_attn", f"layers.{index}.mlp"

@@ -1,5 +1,6 @@
 """The operations that a back end provides. `Rows`, `Matrix` and `Array` are whatever that back end makes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
@@ -84,8 +85,8 @@ class Backend(Protocol):
     def table(self, values: torch.Tensor) -> Array:
         """Keep an embedding table."""
 
-    def matrix(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Matrix:
-        """Keep a linear layer, given as [outputs, inputs]."""
+    def matrix(self, parts: Sequence[torch.Tensor], bias: torch.Tensor | None = None) -> Matrix:
+        """Keep a linear layer. Each part is [outputs, inputs], and their outputs are laid end to end."""
 
     def bind(self, name: str, decoder: "Decoder") -> Model:
         """The model that runs `decoder`, whose weights this back end has kept."""

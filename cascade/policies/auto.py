@@ -16,12 +16,13 @@ from cascade.core.draft import Budget
 from cascade.core.tree import Node, descendants
 from cascade.policies.policy import Policy, Seconds
 
-SHARES = np.linspace(0.05, 0.95, 10)  # the middles of the bins that candidates' chances are counted in
-HOPEFUL = np.array([0.6, 0.3, 0.17, 0.12, 0.1, 0.08, 0.07, 0.07, 0.08, 0.3])  # the counts of a useful drafter
-MEMORY = 0.97  # of those counts, at each expansion
+BINS = 10
+# For each bin of chance, how many such children an expansion yields, and the sum of their chances: a useful drafter's.
+HOPEFUL = np.array([0.6, 0.3, 0.17, 0.12, 0.1, 0.08, 0.07, 0.07, 0.08, 0.3]) * [[1] * BINS, np.arange(0.05, 1, 0.1)]
+MEMORY = 0.94  # of those figures, at each expansion
 BAR_MEMORY = 0.8
-ONWARD = 1.3  # a pass also opens the way to deeper nodes, which its own children's worth leaves out
 MOST_STEMS = 16
+LEAST_CHANCE = 0.01
 PROBING = 0.025  # the part of the time that a drafter which is losing may spend on finding out whether it still is
 
 
@@ -29,7 +30,7 @@ PROBING = 0.025  # the part of the time that a drafter which is losing may spend
 class Experience:
     """What the policy has learned about one drafter, across requests."""
 
-    children: NDArray[np.float64] = field(default_factory=HOPEFUL.copy)  # that an expansion yields, by bin of chance
+    children: NDArray[np.float64] = field(default_factory=HOPEFUL.copy)
     bar: float = 0.1
 
 
@@ -44,10 +45,9 @@ class Auto(Policy):
     def begin(self, stems: list[Node], budget: Budget, drawn: bool) -> None:
         super().begin(stems, budget, drawn)
         self.bar = self._experience.bar
-        # Guesses can be dropped later, so they are let in cheaply. Drawn nodes cannot.
-        self._floor = max(budget.floor, self.bar if drawn else self.bar / 3, 0.01)
         self._offered: list[float] = []
         self._admitted = self._passes = 0
+        self._size_at_pass = self._depth_at_pass = 0
 
     def reach(self, node: Node) -> int:
         return min(self.budget.depth - len(node.path), self.budget.nodes - node.depth)
@@ -55,14 +55,22 @@ class Auto(Policy):
     def admits(self, parent: Node, rank: int, share: float) -> bool:
         chance = parent.chance * share
         self._offered.append(chance)
-        admitted = chance >= self._floor and (self.drawn or self._admitted < 2 * self.budget.nodes)
+        if self.drawn:
+            # A drawn node is final, so it must pay for its own row. A sibling must also not crowd out deeper nodes.
+            row = self._row_price(max(parent.depth - self._depth_at_pass, 0) + rank)
+            admitted = chance >= max(self.budget.floor, row, self.bar if rank else 0, LEAST_CHANCE)
+        else:  # guesses can be dropped later, so they are let in cheaply
+            floor = max(self.budget.floor, self.bar / 3, LEAST_CHANCE)
+            admitted = chance >= floor and self._admitted < 2 * self.budget.nodes
         self._admitted += admitted
         return admitted
 
     def expanded(self, shares: Sequence[float]) -> None:
         children = MEMORY * self._experience.children
         for share in shares:
-            children[min(int(share * len(SHARES)), len(SHARES) - 1)] += 1 - MEMORY
+            index = min(int(share * BINS), BINS - 1)
+            children[0, index] += 1 - MEMORY
+            children[1, index] += (1 - MEMORY) * share
         self._experience.children = children
 
     def pick(self, leaves: list[Node], seconds: Seconds, unread: int) -> list[Node]:
@@ -70,10 +78,13 @@ class Auto(Policy):
         if not leaves or self._admitted >= self.budget.nodes:
             return []
         # The best leaf's children need only beat today's tree; the others' must survive the passes still to come.
-        bars = np.full((len(leaves), 1), max(self._weigh(self._offered)[1], self.budget.floor))
-        bars[0 if self.drawn else 1 :] = max(bars[0, 0], self.bar)
-        gains = np.maximum(np.outer([leaf.chance for leaf in leaves], SHARES) - bars, 0) @ self._experience.children
-        profits = ONWARD * gains.cumsum() - self.budget.second * seconds[1 : len(leaves) + 1]
+        self._size_at_pass, self._depth_at_pass = self._admitted, leaves[0].depth
+        bar = self._row_price(0) if self.drawn else self._weigh(self._offered)[1]
+        bars = np.full((len(leaves), 1), max(bar, self.budget.floor))
+        bars[1:] = max(bars[0, 0], self.bar)
+        counts, sums = self._experience.children
+        gains = np.maximum(np.outer([leaf.chance for leaf in leaves], sums) - bars * counts, 0).sum(1)
+        profits = gains.cumsum() - self.budget.second * seconds[1 : len(leaves) + 1]
         count = int(profits.argmax()) + 1 if profits.max() > 0 else int(self._may_probe(seconds, unread))
         if count:
             self._passes, self._last_pass = self._passes + 1, time.perf_counter()
@@ -90,7 +101,7 @@ class Auto(Policy):
             node.children = [child for child in node.children if child not in dropped]
 
     def _weigh(self, chances: list[float], fixed: int = 0) -> tuple[int, float]:
-        """How many of these nodes pay best, given that the first `fixed` stay; and the chance that one more must beat."""
+        """How many of these nodes pay best if the first `fixed` must stay, and the chance that one more must beat."""
         prices = self.budget.prices[fixed:]
         if len(prices) < 2:
             return fixed, 1.0
@@ -100,6 +111,11 @@ class Auto(Policy):
             earnings[: len(prices) - 1] - prices[1:][: len(earnings)],
         )
         return fixed + int(profits.argmax()), max(float(profits.max() - with_one_more.max()), 0.0)
+
+    def _row_price(self, ahead: int) -> float:
+        """Of the row this far past the tree as it was before the pass: nothing that the pass drew may bear on it."""
+        prices = self.budget.prices[self._size_at_pass + ahead :]
+        return float(prices[1] - prices[0]) if len(prices) > 1 else 1.0
 
     def _may_probe(self, seconds: Seconds, unread: int) -> bool:
         rows = len(seconds) - 1

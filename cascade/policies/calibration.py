@@ -7,23 +7,32 @@ from operator import mul
 import numpy as np
 
 Features = Sequence[float]
-PRIOR_STRENGTH = 12.0  # the starting weights count for about this many unit examples
+PRIOR_STRENGTH = 20.0  # the starting weights count for about this many unit examples
 MEMORY = 0.998  # of past examples, at each token
+DOUBT, SUREST = 6, 0.99  # a drafter with no record is wrong at least one time in DOUBT, however sure it is
+TRUST_MEMORY, TRUST_PRIOR, TRUST_SLACK = 0.96, 0.2, 1.2
 
 
 class Calibration:
-    """Online logistic regression, from a candidate's features to the chance that it is the next token."""
+    """Online logistic regression, from a candidate's features to the chance that it is the next token.
+
+    The regression learns slowly, so a run of misses also cuts every chance at once, by the ratio of hits to promises.
+    """
 
     def __init__(self, weights: Features) -> None:
         self.weights = list(weights)
         self._prior = self._precision = PRIOR_STRENGTH * np.eye(len(weights))
+        self._hits = self._promised = 0.5
+        self._record = 0.0  # hits over the regression's own memory
 
     def shares(self, candidates: Sequence[Features]) -> list[float]:
         """The chances of rival candidates for one position. They sum to at most 1."""
         weights = self.weights
         chances = [0.5 + 0.5 * math.tanh(0.5 * sum(map(mul, weights, features))) for features in candidates]
-        total = max(sum(chances), 1.0)
-        return [chance / total for chance in chances]
+        trust = min(TRUST_SLACK * (self._hits + TRUST_PRIOR) / (self._promised + TRUST_PRIOR), 1.0)
+        scale = trust / max(sum(chances), 1.0)
+        ceiling = min(1 - 1 / (DOUBT + self._record), SUREST)
+        return [min(chance * scale, ceiling) for chance in chances]
 
     def learn(self, examples: Sequence[tuple[Features, bool]], tokens: int) -> None:
         """Take one Newton step on the candidates for `tokens` positions, each with whether it came true."""
@@ -31,6 +40,9 @@ class Calibration:
             return
         x, outcomes = np.array([features for features, _ in examples]), np.array([hit for _, hit in examples])
         chances, kept = 0.5 + 0.5 * np.tanh(0.5 * x @ self.weights), MEMORY**tokens
+        self._hits = TRUST_MEMORY**tokens * self._hits + float(outcomes.sum())
+        self._record = kept * self._record + float(outcomes.sum())
+        self._promised = TRUST_MEMORY**tokens * self._promised + float(chances.sum())
         # Surprises count as curvature too, or a run of confident misses would throw the weights far past their mark.
         curvature = np.maximum(chances * (1 - chances), (outcomes - chances) ** 2 / 4)
         self._precision = kept * self._precision + (1 - kept) * self._prior + (x.T * curvature) @ x

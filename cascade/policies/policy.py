@@ -38,7 +38,7 @@ class Policy(ABC):
         """A pass gave one node candidates with these chances."""
 
     def pick(self, leaves: list[Node], seconds: Seconds, unread: int) -> list[Node]:
-        """The leaves that the drafter's next pass should expand, if any. `unread` is the text that it must catch up on."""
+        """The leaves for the drafter's next pass to expand, if any. It has `unread` tokens of text to catch up on."""
         return leaves
 
     def finish(self) -> None:  # noqa: B027 - optional

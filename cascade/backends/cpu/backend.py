@@ -1,5 +1,8 @@
 """Packs a checkpoint's tensors for the kernels."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -15,6 +18,7 @@ from cascade.backends.quantise import quantise
 from cascade.core.model import ModelInfo
 from cascade.models.decoder import Decoder
 
+BLOCK_WEIGHTS = 1 << 20  # packed at a time, so that no temporary is large
 ELEMENTS = {torch.float32: Element.FLOAT32, torch.bfloat16: Element.BFLOAT16, torch.float16: Element.FLOAT16}
 
 
@@ -34,20 +38,31 @@ class CpuBackend:
         view.copy_(values)
         return Table(data, values.shape[1], ELEMENTS[dtype])
 
-    def matrix(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Packed:
-        form, (outputs, inputs) = self.kernels.weights, weight.shape
-        scales, levels = None, 0
-        if self.dtype == "int8":
-            weight, factors = quantise(weight)
-            scales, levels = factors.numpy(), _input_levels(weight, form.operand)
+    def matrix(self, parts: Sequence[torch.Tensor], bias: torch.Tensor | None = None) -> Packed:
+        form, outputs, inputs = self.kernels.weights, sum(map(len, parts)), parts[0].shape[1]
         panel, depth = form.isa.panel, form.depth
-        if outputs % panel or inputs % depth:
-            weight = functional.pad(weight, (0, -inputs % depth, 0, -outputs % panel))
-        panels, steps = round_up(outputs, panel) // panel, round_up(inputs, depth) // depth
-        data, view = self._take((panels, steps, panel, depth), getattr(torch, self.dtype))
-        view.copy_(weight.unflatten(0, (panels, panel)).unflatten(2, (steps, depth)).transpose(1, 2))
+        if any(len(part) % panel for part in parts[:-1]):
+            parts = [torch.cat(list(parts))]
+        steps = round_up(inputs, depth) // depth
+        data, panels = self._take((round_up(outputs, panel) // panel, steps, panel, depth), getattr(torch, self.dtype))
+        scales, heaviest, first, run = [], 1, 0, math.gcd(steps, 32)
+        for block in (block for part in parts for block in part.split(round_up(BLOCK_WEIGHTS // inputs + 1, panel))):
+            if self.dtype == "int8":
+                block, factors = quantise(block)
+                scales.append(factors)
+                heaviest = max(heaviest, int(block.abs().sum(1, dtype=torch.int32).max()))
+            if len(block) % panel or inputs % depth:
+                block = functional.pad(block, (0, -inputs % depth, 0, -len(block) % panel))
+            # Two copies beat one: a panel's rows lie a power of two apart, and would evict each other from cache.
+            runs = block.reshape(-1, panel, steps // run, run, depth).transpose(1, 2).contiguous()
+            panels[first : (first := first + len(runs))].view(-1, steps // run, run, panel, depth).copy_(
+                runs.transpose(2, 3)
+            )
         self._weight_bytes += data.nbytes
-        return Packed(data, outputs, steps, None if bias is None else self.vector(bias), scales, levels)
+        # Inputs are scaled so that no output's 32-bit sum can overflow.
+        levels = min(127 if form.operand == Element.INT8 else 32767, (2**31 - 1) // heaviest)
+        kept_bias = None if bias is None else self.vector(bias)
+        return Packed(data, outputs, steps, kept_bias, torch.cat(scales).numpy() if scales else None, levels)
 
     def bind(self, name: str, decoder: Decoder) -> CpuModel:
         shape = decoder.shape
@@ -57,9 +72,3 @@ class CpuBackend:
     def _take(self, shape: tuple[int, ...], dtype: torch.dtype) -> tuple[NDArray[np.uint8], torch.Tensor]:
         data = self._arena.take(int(np.prod(shape)) * dtype.itemsize)
         return data, torch.from_numpy(data).view(dtype).view(shape)
-
-
-def _input_levels(weight: torch.Tensor, operand: Element) -> int:
-    """The largest input for which no output's 32-bit sum can overflow."""
-    heaviest = int(np.abs(weight.numpy()).sum(1, dtype=np.int32).max())
-    return min(127 if operand == Element.INT8 else 32767, (2**31 - 1) // max(heaviest, 1))

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from functools import cache
 
-from numba.core.ccallback import CFunc
-
 from cascade.backends.cpu import attention, linear, rowwise, team
-from cascade.backends.cpu.compiler import compile_kernel
+from cascade.backends.cpu.compiler import Kernel, compile_kernel
 from cascade.backends.cpu.formats import Format
 from cascade.backends.cpu.tile import product_kernel
 from cascade.progress import progress_bar
@@ -19,14 +17,14 @@ _compile_once = cache(compile_kernel)
 class Kernels:
     weights: Format
     cache: Format
-    weight_product: CFunc
-    cache_product: CFunc
-    work: CFunc
-    embed: CFunc
-    transform: CFunc
-    linear: CFunc
-    store: CFunc
-    attend: CFunc
+    weight_product: Kernel
+    cache_product: Kernel
+    work: Kernel
+    embed: Kernel
+    transform: Kernel
+    linear: Kernel
+    store: Kernel
+    attend: Kernel
 
 
 def load_kernels(weights: Format, cache: Format, progress: bool) -> Kernels:

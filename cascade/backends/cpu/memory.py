@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LINE = 64
-SLAB_BYTES = 32 << 20
+SLAB_BYTES = 256 << 20
 
 
 def address(array: NDArray[Any] | None) -> int:
@@ -24,7 +24,7 @@ def aligned(size: int) -> NDArray[np.uint8]:
 
 
 class Arena:
-    """Packs small matrices into slabs: NumPy asks for huge pages only for large arrays, and they spare TLB misses."""
+    """Packs matrices into slabs. NumPy asks for huge pages only inside large arrays, and they spare TLB misses."""
 
     def __init__(self) -> None:
         self._free = aligned(0)

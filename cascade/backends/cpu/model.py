@@ -1,5 +1,6 @@
 """A recorded forward pass, and the storage that it reads and writes."""
 
+import math
 import threading
 from collections.abc import Sequence
 from typing import Any, cast
@@ -19,6 +20,7 @@ from cascade.models.decoder import Decoder
 from cascade.models.ops import Shape
 
 MAX_ROWS = 240
+FEWEST_QUERIES = 3  # that are worth a read of their own through the keys and values
 
 
 class CpuStorage:
@@ -67,6 +69,7 @@ class CpuModel:
             *(address(rotary.frequencies if rotary else None), address(self._turns), self._recorder.query_pitch),
             rotary.scale if rotary else 1,
         )
+        self._splits = threads // math.gcd(threads, shape.kv_heads)  # blocks that give every thread an equal share
         self._team = Team(threads, kernels.work)
         self._lock = threading.Lock()
 
@@ -100,8 +103,8 @@ class CpuModel:
                 (address(segment.visible), address(segment.positions)),
                 count * shape.heads // shape.kv_heads,
             )
-            for first in range(0, queries, BLOCK_QUERIES):
-                blocks.append((first, min(BLOCK_QUERIES, queries - first), *place, *masks))
+            size = min(BLOCK_QUERIES, max(-(-queries // self._splits), FEWEST_QUERIES))
+            blocks += [(first, min(size, queries - first), *place, *masks) for first in range(0, queries, size)]
             for slot, (token, position) in enumerate(zip(segment.tokens, positions, strict=True), first_slot):
                 rows.append((token, position, slot, storage.address, storage.capacity))
             outputs += range(len(rows) - segment.outputs, len(rows))

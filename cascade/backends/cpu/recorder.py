@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-from numba.core.ccallback import CFunc
 from numpy.typing import NDArray
 
+from cascade.backends.cpu.compiler import Kernel
 from cascade.backends.cpu.formats import Element
 from cascade.backends.cpu.kernels import Kernels
 from cascade.backends.cpu.memory import address, aligned, round_up
@@ -122,7 +122,7 @@ class Recorder:
         self.widest = max(self.widest, width)
         return y
 
-    def _add(self, kernel: CFunc, x: Rows | None, y: Rows, **fields: float) -> Step:
+    def _add(self, kernel: Kernel, x: Rows | None, y: Rows, **fields: float) -> Step:
         source = {"source": x.address, "source_pitch": x.pitch} if x else {}
         sink = {"sink": y.address, "sink_pitch": y.pitch, "width": y.width, "count": y.count}
         self.steps.append({"kernel": kernel.address, **source, **sink, **fields})

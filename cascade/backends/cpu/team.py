@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from cascade.backends.cpu.compiler import Kernel
 from cascade.backends.cpu.intrinsics import call_kernel, give_way, increment, int64s, read_counter, step_at
 from cascade.backends.cpu.memory import address, aligned
 from cascade.backends.cpu.records import STEP
@@ -16,7 +17,7 @@ SPINS = 20_000
 
 
 def work(steps: int, count: int, sizes: int, counters: int, scratch: int) -> None:
-    """Take tasks until none is left. A step waits for its tasks, not for threads, so a thread may come late or never."""
+    """Take tasks until none is left. A step waits for tasks, not threads, so a thread may come late or never."""
     for index in range(count):
         step = step_at(steps + index * STEP_BYTES)
         varying = int64s(sizes)[step.count]
@@ -38,9 +39,9 @@ def work(steps: int, count: int, sizes: int, counters: int, scratch: int) -> Non
 class Team:
     """The calling thread and its helpers, each with scratch memory of its own. One pass at a time."""
 
-    def __init__(self, threads: int, kernel: object) -> None:
+    def __init__(self, threads: int, kernel: Kernel) -> None:
         self.threads = threads
-        self._work = kernel.ctypes  # type: ignore[attr-defined]
+        self._work = kernel.ctypes
         self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "cascade")
         self._scratch = [aligned(0)] * threads
 

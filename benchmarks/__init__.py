@@ -1,0 +1,1 @@
+"""Speed and memory, each as one command: `python -m benchmarks.NAME --help`."""

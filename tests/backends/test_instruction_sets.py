@@ -1,0 +1,104 @@
+"""One generator serves every instruction set: run what this CPU can, and compile the rest."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numba
+import numpy as np
+import pytest
+import torch
+from llvmlite import binding, ir
+
+from cascade.backends.cpu import backend, formats, isa, rowwise
+from cascade.backends.cpu.tile import define_tiles
+from tests.backends.test_tree_logits import worst_error
+from tests.support.scoring import load
+
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+AVX2 = {"avx", "avx2", "fma", "f16c"}
+AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512vl"}
+CPUS = {  # and the instructions for float32, bfloat16 and int8
+    "haswell": (X86, AVX2, "vfmadd", "vfmadd", "vpmaddwd"),
+    "alderlake": (X86, AVX2 | {"avxvnni"}, "vfmadd", "vfmadd", "vpdpwssd"),
+    "skylake-avx512": (X86, AVX512, "zmm", "vfmadd", "vpmaddwd"),
+    "znver5": (X86, AVX512 | {"avx512bf16", "avx512vnni"}, "zmm", "vdpbf16ps", "vpdpwssd"),
+    "cortex-a72": (ARM, {"neon"}, "fmla", "fmla", "smull"),
+    "neoverse-v1": (ARM, {"neon", "dotprod", "bf16"}, "fmla", "bfdot", "sdot"),
+}
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_each_cpu_gets_its_own_best_instructions(cpu):
+    triple, features, float32, bfloat16, int8 = CPUS[cpu]
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu, opt=1)
+    for dtype, instruction in {"float32": float32, "float16": float32, "bfloat16": bfloat16, "int8": int8}.items():
+        module = ir.Module()
+        module.triple = triple
+        define_tiles(module, formats.weight_format(isa.select(triple, features), dtype))
+        parsed = binding.parse_assembly(str(module))
+        parsed.verify()
+        assert instruction in machine.emit_assembly(parsed)
+
+
+def test_a_cpu_without_vectors_gets_no_kernels():
+    assert isa.select(X86, {"sse2", "avx"}) is None
+
+
+class PortableBFloat16Dot(formats.BFloat16Dot):
+    def accumulate(self, build, sums, weights, word):
+        words = self.vector(formats.I32)
+        for half in lambda bits: build.and_(bits, words(-65536)), lambda bits: build.shl(bits, words(16)):
+            left, right = (half(build.bitcast(value, words)) for value in (weights, word))
+            sums = formats.Format.accumulate(self, build, sums, build.bitcast(left, self.sums), right)
+        return sums
+
+
+class PortableInt8Dot(formats.Int8Dot):
+    def accumulate(self, build, sums, weights, word):
+        count = 4 * self.isa.lanes
+        wide = [build.sext(build.bitcast(v, weights.type), ir.VectorType(formats.I32, count)) for v in (weights, word)]
+        products = build.mul(*wide)
+        for first in range(4):
+            sums = build.add(sums, formats.shuffle(build, products, products, list(range(first, count, 4))))
+        return sums
+
+
+@pytest.mark.parametrize(
+    ("cpu", "dtype", "form", "tolerance"),
+    [
+        ("znver5", "bfloat16", PortableBFloat16Dot, 0.3),
+        ("znver5", "int8", formats.Int8, 0.5),
+        ("neoverse-v1", "float32", formats.Format, 1e-4),
+        ("neoverse-v1", "int8", PortableInt8Dot, 0.7),
+    ],
+)
+def test_other_cpus_layouts_run_here_with_their_dot_products_spelt_out(tiny, monkeypatch, cpu, dtype, form, tolerance):
+    shape = replace(isa.select(*CPUS[cpu][:2]), int16_dot=None)
+    monkeypatch.setattr(isa, "host", lambda: shape)
+    monkeypatch.setattr(backend, "weight_format", lambda *_: form(shape))
+    assert worst_error(tiny("llama3"), load(tiny("llama3"), dtype=dtype, backend="numba")) < tolerance
+
+
+@pytest.mark.skipif(not isa.host() or isa.host().name == "neon", reason="needs a CPU that can run AVX2")
+def test_the_avx2_kernels_hold_when_numba_is_told_the_cpu_is_haswell():
+    named = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ",".join(f"+{name}" for name in sorted(AVX2))}
+    tests = "tests/backends/test_tree_logits.py", "-k", "qwen3 and not torch"
+    check = "from cascade.backends.cpu.isa import host; import pytest, sys; assert host().name == 'avx2'"
+    command = [sys.executable, "-c", f"{check}; sys.exit(pytest.main(['-q', *{tests}]))"]
+    run = subprocess.run(command, env=os.environ | named, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_int8_sums_cannot_overflow():
+    packed = backend.CpuBackend("int8", isa.host(), 1).matrix([torch.ones(4, 30000)])
+    assert 100 < packed.levels * 127 * 30000 < 2**31
+
+
+def test_exp_is_accurate_to_float32():
+    exp = numba.njit(lambda x: rowwise.exp(x))
+    points = np.linspace(-87, 87, 4001, dtype=np.float32)
+    np.testing.assert_allclose([exp(x) for x in points], np.exp(points.astype(float)), rtol=3e-7)
