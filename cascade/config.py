@@ -22,7 +22,7 @@ class ModelConfig(Options):
     model: str = Field(min_length=1)
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8", "fp32", "bf16", "fp16"] = "auto"
     device: str = "auto"
-    backend: Literal["auto", "numba", "torch"] = "auto"
+    backend: Literal["auto", "numba", "triton", "torch"] = "auto"
 
     @classmethod
     def shorthand(cls, value: object) -> object:

@@ -1,12 +1,14 @@
 """Chooses a back end and a precision for a checkpoint, and loads it."""
 
-from typing import Literal
+import os
+from typing import Literal, cast
 
 import torch
 
 from cascade.backends.cpu import isa
 from cascade.backends.cpu.backend import CpuBackend
-from cascade.backends.reference import TorchBackend
+from cascade.backends.gpu.check import with_triton
+from cascade.backends.reference import TorchBackend, TorchModel, within_memory
 from cascade.config import ModelConfig
 from cascade.core.model import Model
 from cascade.errors import CascadeError
@@ -22,30 +24,49 @@ def load_model(checkpoint: Checkpoint, config: ModelConfig, role: Role, threads:
     """By default the target keeps its checkpoint's precision, and a drafter takes the fastest."""
     require_supported(checkpoint.name, checkpoint.config)
     device = _device(config)
-    kernels = isa.host() if device.type == "cpu" and config.backend != "torch" else None
-    if config.backend == "numba" and not kernels:
-        raise CascadeError(f"{config.model}: backend numba needs a CPU with AVX2, AVX-512 or NEON")
-    if config.dtype == "int8" and not kernels:
-        raise CascadeError(f"{config.model}: dtype int8 is not implemented on the torch back end")
+    backend = _backend(config, device)
     tensors = checkpoint.tensors()
-    dtype = config.dtype if config.dtype != "auto" else "int8" if kernels and role == "drafter" else tensors.dtype
-    backend: Backend = (
-        CpuBackend(dtype, kernels, threads or torch.get_num_threads(), progress)
-        if kernels
-        else TorchBackend(dtype, str(device))
+    dtype = (
+        config.dtype
+        if config.dtype != "auto"
+        else "int8"
+        if role == "drafter" and backend != "torch"
+        else tensors.dtype
     )
-    try:
+
+    def read(keeper: Backend) -> Model:
         with progress_bar(f"Loading {checkpoint.name}", tensors.elements, progress) as tensors.on_read:
-            return backend.bind(checkpoint.name, read_decoder(checkpoint.config, tensors, backend))
-    except (MemoryError, torch.OutOfMemoryError) as error:
-        raise CascadeError(f"{checkpoint.name} in {dtype} does not fit in the memory of {device}") from error
+            return keeper.bind(checkpoint.name, read_decoder(checkpoint.config, tensors, keeper))
+
+    with within_memory(f"{checkpoint.name} in {dtype} on {device}"):
+        if backend == "numba":
+            return read(CpuBackend(dtype, cast(isa.Isa, isa.host()), threads or torch.get_num_threads(), progress))
+        working = "float16" if tensors.dtype == "float32" and backend == "triton" else tensors.dtype
+        model = cast(TorchModel, read(TorchBackend(dtype, device, working)))
+    if backend == "torch":
+        return model
+    with progress_bar("Preparing Triton kernels (compiled on first use)", None, progress):
+        return with_triton(model, required=config.backend == "triton")
 
 
 def _device(config: ModelConfig) -> torch.device:
-    if config.device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() and config.backend != "numba" else "cpu")
+    name = config.device
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() and config.backend != "numba" else "cpu"
     try:
-        return torch.empty(1, device=config.device).cpu().new_empty(0, device=config.device).device
+        probe = torch.zeros(1, device=name)
+        probe.item()
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).partition("\n")[0]
-        raise CascadeError(f"{config.model}: cannot use device {config.device!r}: {reason}") from error
+        raise CascadeError(f"{config.model}: cannot use device {name!r}: {reason}") from error
+    return probe.device
+
+
+def _backend(config: ModelConfig, device: torch.device) -> str:
+    numba = device.type == "cpu" and isa.host() is not None
+    triton = device.type == "cuda" or (config.backend == "triton" and os.environ.get("TRITON_INTERPRET") == "1")
+    if config.backend == "numba" and not numba:
+        raise CascadeError(f"{config.model}: backend numba needs device cpu, with AVX2, AVX-512 or NEON")
+    if config.backend == "triton" and not triton:
+        raise CascadeError(f"{config.model}: backend triton needs a CUDA device")
+    return config.backend if config.backend != "auto" else "numba" if numba else "triton" if triton else "torch"

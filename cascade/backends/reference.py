@@ -1,32 +1,54 @@
 """The plain torch back end: the reference for the others, and the one that runs on any device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cascade.backends.quantise import quantise
 from cascade.core.logits import Logits
 from cascade.core.model import ModelInfo, Segment
+from cascade.errors import CascadeError
 from cascade.models.decoder import Decoder
 from cascade.models.ops import Activation, Attention, Norm, Shape
 
 MAX_ROWS = 512
+QUANTISED_ROWS = 4096
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "gelu": functional.gelu,
     "relu": functional.relu,
 }
-Linear = tuple[Tensor, Tensor | None]
+
+
+class Linear(NamedTuple):
+    weight: Tensor  # [outputs, inputs]
+    bias: Tensor | None
+    scales: Tensor | None = None  # for int8: the value of one unit of each output's weights
+
+
+@contextmanager
+def within_memory(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        detail = ". ".join(str(error).split(". ")[:4])
+        advice = "use a shorter text, a smaller model, dtype int8 or another device"
+        raise CascadeError(f"out of memory for {what}; {advice} ({detail})") from error
 
 
 class TorchBackend:
-    def __init__(self, dtype: str, device: str) -> None:
-        self.dtype, self.device = dtype, torch.device(device)
+    """With int8 weights, everything else is in `working`."""
+
+    def __init__(self, dtype: str, device: torch.device, working: str = "float32") -> None:
+        self.dtype, self.device = dtype, device
+        self._working = getattr(torch, working if dtype == "int8" else dtype)
         self._weight_bytes = 0
         self._last_table: tuple[Tensor, Tensor] | None = None
 
@@ -38,10 +60,14 @@ class TorchBackend:
         return self._last_table[1]
 
     def matrix(self, parts: Sequence[Tensor], bias: Tensor | None = None) -> Linear:
-        tied, self._last_table = self._last_table, None
-        kept = tied[1] if tied and tied[0] is parts[0] else self._keep(torch.cat(list(parts)))
-        self._weight_bytes += kept.nbytes
-        return kept, None if bias is None else self._keep(bias)
+        tied, self._last_table, scales = self._last_table, None, None
+        if self.dtype == "int8":
+            blocks = [quantise(block.to(self.device)) for part in parts for block in part.split(QUANTISED_ROWS)]
+            weight, scales = (torch.cat(column).contiguous() for column in zip(*blocks, strict=True))
+        else:
+            weight = tied[1] if tied and tied[0] is parts[0] else self._keep(torch.cat(list(parts)))
+        self._weight_bytes += weight.nbytes
+        return Linear(weight, None if bias is None else self._keep(bias), scales)
 
     def bind(self, name: str, decoder: Decoder) -> "TorchModel":
         shape = decoder.shape
@@ -49,7 +75,7 @@ class TorchBackend:
         return TorchModel(info, decoder)
 
     def _keep(self, values: Tensor) -> Tensor:
-        return values.to(self.device, getattr(torch, self.dtype), copy=True, memory_format=torch.contiguous_format)
+        return values.to(self.device, self._working, copy=True, memory_format=torch.contiguous_format)
 
 
 class TorchStorage:
@@ -60,7 +86,8 @@ class TorchStorage:
     def reserve(self, slots: int) -> None:
         old, held = self.data, self.data.shape[3]
         if slots > held:
-            self.data = old.new_empty(*old.shape[:3], max(slots, held + held // 4), old.shape[4])
+            with within_memory(f"the keys and values of {slots} tokens"):
+                self.data = old.new_empty(*old.shape[:3], max(slots, held + held // 4), old.shape[4])
             self.data[:, :, :, :held] = old
 
     @torch.inference_mode()
@@ -79,7 +106,8 @@ class TorchModel:
     @torch.inference_mode()
     def score(self, segments: Sequence[Segment]) -> list[Logits]:
         ops = TorchOps(self.decoder.shape, segments, self.decoder.token_table.device)
-        return [Logits(row) for row in self.decoder.forward(ops).float().cpu().numpy()]
+        with within_memory(self.info.name):
+            return [Logits(row) for row in self.decoder.forward(ops).float().cpu().numpy()]
 
 
 class TorchOps:
@@ -102,7 +130,8 @@ class TorchOps:
         return functional.layer_norm(x.float(), x.shape[-1:], norm.weight, norm.bias, norm.epsilon).to(x.dtype)
 
     def linear(self, x: Tensor, matrix: Linear, onto: Tensor | None = None) -> Tensor:
-        y = functional.linear(x, *matrix)
+        weight = matrix.weight if matrix.scales is None else (matrix.weight * matrix.scales[:, None]).to(x.dtype)
+        y = functional.linear(x, weight, matrix.bias)
         return y if onto is None else onto + y
 
     def activate(self, x: Tensor, activation: Activation, gated: bool) -> Tensor:

@@ -11,6 +11,7 @@ from cascade.core.logits import Ids, Logits, Scores, require_finite
 Coupling = Literal["shared_noise", "rejection"]
 Probabilities = NDArray[np.float64]
 LIKELY_NUCLEUS = 256
+COLDEST = 1e-30  # float32 would round a lower temperature to 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +63,17 @@ class Sampling:
     def distribution(self, logits: Logits) -> Distribution:
         if self.temperature == 0 or self.top_k:
             return self.among(*logits.top(self.top_k if self.temperature else 1))
-        weights = self._weights(logits.all())
-        if self.top_p == 1:
-            return Distribution.of(np.arange(len(weights)), np.where(weights >= self.min_p, weights, 0))
-        ids, total = logits.top(LIKELY_NUCLEUS)[0], weights.sum()
-        if weights[ids].sum() < self.top_p * total:
-            ids = logits.top(len(weights))[0]
-        return self._filter(ids, weights[ids], total)
+        if self.top_p == 1 and not self.min_p:
+            if logits.drawn and not self.draws:  # among guesses, verification needs only the token that p gives
+                return Distribution(np.array([logits.drawn.token]), np.ones(1))
+            return Distribution.of(np.arange(len(logits)), self._weights(logits.all()))
+        total = logits.drawn.total if logits.drawn else self._weights(logits.all()).sum()
+        for count in LIKELY_NUCLEUS, len(logits):
+            ids, values = logits.top(count)
+            weights = self._weights(values)
+            if weights.sum() >= self.top_p * total or weights[-1] < self.min_p:
+                break
+        return self._filter(ids, weights, total)
 
     def among(self, ids: Ids, values: Scores) -> Distribution:
         """The distribution over these tokens alone. They come best first, and top-k has been applied."""
@@ -81,8 +86,8 @@ class Sampling:
         best = values.max()
         require_finite(best)
         with np.errstate(over="ignore"):
-            weights: Probabilities = np.exp((values.astype(np.float64) - best) / self.temperature)
-        return weights
+            weights: Scores = np.exp((values - best) / np.float32(max(self.temperature, COLDEST)))
+        return weights.astype(np.float64)
 
     def _filter(self, ids: Ids, weights: Probabilities, total: float) -> Distribution:
         if self.top_p < 1:

@@ -63,6 +63,7 @@ class Budget:
     depth: int  # the longest useful path, counted from the committed text
     prices: NDArray[np.float64]  # prices[n] is the cost of scoring n nodes
     second: float  # the cost of a second spent drafting
+    base: float  # the cost of the verifier's pass with no nodes
     floor: float = 0.0  # a node with a smaller chance is of no use
 
     @property

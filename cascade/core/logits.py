@@ -1,5 +1,7 @@
 """One node's scores for the next token."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,12 +12,24 @@ Scores = NDArray[np.float32]
 GROUPS = 512
 
 
+class Drawn(NamedTuple):
+    """Work that a back end has already done over a whole row, at the request's temperature."""
+
+    token: int  # what the row's noise picks when no filter applies
+    total: float  # the sum of exp((logit - best logit) / temperature)
+
+
 class Logits:
     """A row of logits that remembers its best entries."""
+
+    drawn: Drawn | None = None
 
     def __init__(self, values: Scores) -> None:
         self._values = values
         self._best: tuple[Ids, Scores] = np.empty(0, np.int64), values[:0]
+
+    def __len__(self) -> int:
+        return len(self._values)
 
     def all(self) -> Scores:
         """The whole row, which the caller must not change."""
@@ -23,12 +37,15 @@ class Logits:
 
     def top(self, count: int) -> tuple[Ids, Scores]:
         """The `count` best ids and their logits, and any that tie with them: best first, and then by id."""
-        if len(self._best[0]) < min(count, len(self._values)):
-            self._best = best_of(self._values, count)
+        if len(self._best[0]) < min(count, len(self)):
+            self._best = self._find_best(count)
         ids, values = self._best
         if count < len(ids):
             count = int(np.count_nonzero(values >= values[count - 1]))
         return ids[:count], values[:count]
+
+    def _find_best(self, count: int) -> tuple[Ids, Scores]:
+        return best_of(self.all(), count)
 
 
 def best_of(values: Scores, count: int) -> tuple[Ids, Scores]:

@@ -1,8 +1,8 @@
 """What a stage needs of a model: logits for the nodes of trees, several sequences to a pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,13 @@ class Storage(Protocol):
         """Copy the slots in `sources`, which ascend, to consecutive slots from `first`."""
 
 
+class Draws(NamedTuple):
+    """How a segment's outputs will be sampled. A back end that keeps logits on a device can do that work there."""
+
+    temperature: float
+    keys: Sequence[int]  # of each output's noise
+
+
 @dataclass(frozen=True)
 class Segment:
     """One sequence's rows in a pass.
@@ -34,6 +41,7 @@ class Segment:
     positions: NDArray[np.int64]  # [tail]
     visible: NDArray[np.bool_]  # [rows, tail]: each row's ancestors, and itself
     outputs: int  # how many of the last rows need logits
+    draws: Draws | None = None
 
     @property
     def slots(self) -> int:
@@ -49,6 +57,9 @@ class ModelInfo:
     context: int
     weight_bytes: int  # read by one pass
     max_rows: int  # in one pass
+
+    def on(self, backend: str, max_rows: int) -> "ModelInfo":
+        return replace(self, backend=backend, max_rows=max_rows)
 
 
 class Model(Protocol):

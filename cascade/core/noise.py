@@ -10,13 +10,13 @@ from cascade.core.distribution import Distribution
 from cascade.core.logits import Ids
 
 MASK = 2**64 - 1
-GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN, FIRST_MIX, SECOND_MIX = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 def _mix(bits: Any) -> Any:
     """SplitMix64's output function, of an int or an array of uint64."""
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9 & MASK
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB & MASK
+    bits = (bits ^ (bits >> 30)) * FIRST_MIX & MASK
+    bits = (bits ^ (bits >> 27)) * SECOND_MIX & MASK
     return bits ^ (bits >> 31)
 
 
@@ -38,11 +38,20 @@ class Noise:
 
     def gumbel(self, ids: Ids) -> NDArray[np.float64]:
         """An independent standard Gumbel variate for each token."""
-        bits = _mix((ids.astype(np.uint64) + 1) * GOLDEN + self.key)
-        uniform: NDArray[np.float64] = ((bits >> 12) + 0.5) * 2.0**-52
-        return -np.log(-np.log(uniform))
+        return -np.log(-np.log(self._uniform(ids)))
 
     def pick(self, p: Distribution) -> int:
         """Draw from p as argmax(log p + G). Similar distributions then tend to give the same token."""
-        best = 0 if len(p.ids) == 1 else (np.log(p.probabilities) + self.gumbel(p.ids)).argmax()
-        return int(p.ids[best])
+        if len(p.ids) == 1:
+            return int(p.ids[0])
+        # That is the argmin of -log(u) / p. As -log(u) >= 1 - u, few tokens can beat the likeliest and need the log.
+        uniform, likeliest = self._uniform(p.ids), p.probabilities.argmax()
+        rivals = np.flatnonzero(
+            (1 - uniform) * p.probabilities[likeliest] <= -2 * np.log(uniform[likeliest]) * p.probabilities
+        )
+        return int(p.ids[rivals[(-np.log(uniform[rivals]) / p.probabilities[rivals]).argmin()]])
+
+    def _uniform(self, ids: Ids) -> NDArray[np.float64]:
+        bits = _mix((ids.astype(np.uint64) + 1) * GOLDEN + self.key)
+        uniform: NDArray[np.float64] = ((bits >> 12).view(np.int64) + 0.5) * 2.0**-52
+        return uniform

@@ -37,13 +37,11 @@ def drive(works: Sequence[Work[None]]) -> None:
             if asked.model is lowest.model and len(asked.segment.tokens) <= room:
                 batch.append(work)
                 room -= len(asked.segment.tokens)
-        _run([waiting.pop(work) for work in batch])
-        waiting.update({work: following for work in batch if (following := next(work, None))})
-
-
-def _run(passes: list[Pass]) -> None:
-    start = time.perf_counter()
-    logits = iter(passes[0].model.score([asked.segment for asked in passes]))
-    passes[0].costs.record(sum(len(asked.segment.tokens) for asked in passes), time.perf_counter() - start)
-    for asked in passes:
-        asked.logits = [next(logits) for _ in range(asked.segment.outputs)]
+        passes, start = [waiting.pop(work) for work in batch], time.perf_counter()
+        logits = iter(lowest.model.score([asked.segment for asked in passes]))
+        for work, asked in zip(batch, passes, strict=True):
+            asked.logits = [next(logits) for _ in range(asked.segment.outputs)]
+            if following := next(work, None):
+                waiting[work] = following
+        # A pass costs the host's work on its rows as well, which on a GPU is most of a small model's time.
+        lowest.costs.record(lowest.model.info.max_rows - room, time.perf_counter() - start)

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from cascade.core.cache import Cache
 from cascade.core.costs import Pace, PassCosts
 from cascade.core.distribution import Distribution
 from cascade.core.draft import Budget, Drafter, Request
 from cascade.core.guard import GuardedDraft
-from cascade.core.model import Model
+from cascade.core.model import Draws, Model, Segment
 from cascade.core.noise import Noise
 from cascade.core.schedule import Pass, Work
 from cascade.core.tree import Node, Path, descendants
@@ -27,7 +28,7 @@ class Stage:
         curve = self.costs.curve()
         second = max(self.pace.rate(), 1 / curve[1] if curve[1] else 0.0)
         rows = min(rows, (len(curve) - 1) // 2)
-        return Budget(depth, second * (curve[rows:] - curve[rows]), second, floor)
+        return Budget(depth, second * (curve[rows:] - curve[rows]), second, second * curve[rows], floor)
 
 
 class Verifier:
@@ -52,7 +53,7 @@ class Verifier:
         """Score the stems and all their nodes: in one pass, unless they or the unread text need more rows than fit."""
         nodes, meter = list(descendants(stems)), self.request.meter
         for segment, outputs in self.cache.plan(node.path for node in (*stems, *nodes)):
-            asked = Pass(self.stage.model, self.stage.costs, self.request.level, segment)
+            asked = Pass(self.stage.model, self.stage.costs, self.request.level, self._with_draws(segment, outputs))
             yield asked
             self.cache.logits.update(zip(outputs, asked.logits, strict=True))
             meter.rows += len(segment.tokens)
@@ -78,3 +79,10 @@ class Verifier:
         if self.draft:
             self.draft.commit(tokens, self.cache.logits)
         self.cache.commit(tokens)
+
+    def _with_draws(self, segment: Segment, outputs: list[Path]) -> Segment:
+        """Only the target samples from whole rows."""
+        sampling = self.request.sampling
+        if self.request.level or sampling.top_k or not sampling.temperature:
+            return segment
+        return replace(segment, draws=Draws(sampling.temperature, [self._noise(path).key for path in outputs]))

@@ -48,6 +48,7 @@ class Auto(Policy):
         self._offered: list[float] = []
         self._admitted = self._passes = 0
         self._size_at_pass = self._depth_at_pass = 0
+        self._spent, self._markup = 0.0, 1.0
 
     def reach(self, node: Node) -> int:
         return min(self.budget.depth - len(node.path), self.budget.nodes - node.depth)
@@ -79,18 +80,21 @@ class Auto(Policy):
             return []
         # The best leaf's children need only beat today's tree; the others' must survive the passes still to come.
         self._size_at_pass, self._depth_at_pass = self._admitted, leaves[0].depth
+        self._reprice()
         bar = self._row_price(0) if self.drawn else self._weigh(self._offered)[1]
         bars = np.full((len(leaves), 1), max(bar, self.budget.floor))
         bars[1:] = max(bars[0, 0], self.bar)
         counts, sums = self._experience.children
         gains = np.maximum(np.outer([leaf.chance for leaf in leaves], sums) - bars * counts, 0).sum(1)
-        profits = gains.cumsum() - self.budget.second * seconds[1 : len(leaves) + 1]
+        profits = gains.cumsum() - self._markup * self.budget.second * seconds[1 : len(leaves) + 1]
         count = int(profits.argmax()) + 1 if profits.max() > 0 else int(self._may_probe(seconds, unread))
         if count:
             self._passes, self._last_pass = self._passes + 1, time.perf_counter()
+            self._spent += self.budget.second * seconds[count]
         return leaves[:count]
 
     def finish(self) -> None:
+        self._reprice()
         self._experience.bar = BAR_MEMORY * self._experience.bar + (1 - BAR_MEMORY) * self._weigh(self._offered)[1]
         # A stable sort keeps a node ahead of its descendants, whose chances are no greater.
         nodes = sorted(descendants(self.stems), key=lambda node: (node.q is None, -node.chance))
@@ -100,9 +104,15 @@ class Auto(Policy):
             node.spare += [child for child in node.children if child in dropped]
             node.children = [child for child in node.children if child not in dropped]
 
+    def _reprice(self) -> None:
+        """In easy text, tokens left for the next round will come cheaply too, so time is dearer than on average."""
+        earnings = np.cumsum([1.0, *sorted(self._offered, reverse=True)[: self.budget.nodes]])
+        costs = self.budget.base + self._spent + self.budget.prices[: len(earnings)]
+        self._markup = max(float((earnings / costs).max()), 1.0) if self.budget.base else 1.0
+
     def _weigh(self, chances: list[float], fixed: int = 0) -> tuple[int, float]:
         """How many of these nodes pay best if the first `fixed` must stay, and the chance that one more must beat."""
-        prices = self.budget.prices[fixed:]
+        prices = self._markup * self.budget.prices[fixed:]
         if len(prices) < 2:
             return fixed, 1.0
         earnings = np.cumsum([0.0, *sorted(chances[fixed:], reverse=True)[: len(prices) - 1]])
@@ -115,7 +125,7 @@ class Auto(Policy):
     def _row_price(self, ahead: int) -> float:
         """Of the row this far past the tree as it was before the pass: nothing that the pass drew may bear on it."""
         prices = self.budget.prices[self._size_at_pass + ahead :]
-        return float(prices[1] - prices[0]) if len(prices) > 1 else 1.0
+        return float(self._markup * (prices[1] - prices[0])) if len(prices) > 1 else 1.0
 
     def _may_probe(self, seconds: Seconds, unread: int) -> bool:
         rows = len(seconds) - 1

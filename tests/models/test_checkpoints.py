@@ -80,7 +80,7 @@ def test_a_damaged_or_missing_file_is_named(folder, name, missing, cut):
         ({"model": "/no/such/folder"}, "neither a folder nor a model"),
         ({"device": "abacus"}, "cannot use device 'abacus'"),
         ({"device": "cuda:99"}, "cannot use device 'cuda:99'"),
-        ({"backend": "torch", "dtype": "int8"}, "int8 is not implemented"),
+        ({"backend": "triton", "device": "cpu"}, "backend triton needs"),
     ],
 )
 def test_an_impossible_model_is_refused(tiny, options, message):

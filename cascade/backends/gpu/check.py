@@ -1,0 +1,42 @@
+"""Tries the Triton kernels on the user's own card and weights before trusting them."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cascade.backends.reference import TorchModel
+from cascade.core.cache import Cache
+from cascade.core.model import Model
+from cascade.errors import CascadeError
+
+PROMPT_TOKENS = 62  # the tree then crosses a tile's edge
+PATHS = [(), (1,), (2,), (1, 3), (2, 4), (2, 4, 5)]
+TOLERANCES = {"float32": 0.01}  # of the logits' spread; narrower types round differently on each back end
+TOLERANCE = 0.15
+
+
+def with_triton(reference: TorchModel, required: bool) -> Model:
+    """The same weights on Triton; or, with a warning, `reference` itself if the kernels fail or disagree with it."""
+    try:
+        from cascade.backends.gpu.model import TritonModel  # Triton is there only where torch has CUDA
+
+        model = TritonModel(reference)
+        model.prepare()
+        ours, theirs = _tree_logits(model), _tree_logits(reference)
+        error = (np.sqrt(np.square(ours - theirs).mean(1)) / theirs.std(1)).max()
+        if error < TOLERANCES.get(model.info.dtype, TOLERANCE):
+            return model
+        reason = f"its logits are off by {error:.0%} of their spread"
+    except Exception as failure:  # compilers and drivers raise every kind
+        reason = f"{type(failure).__name__}: {str(failure).strip()[-300:]}"
+    if required:
+        raise CascadeError(f"the Triton back end failed for {reference.info.name} ({reason})")
+    warnings.warn(f"using the slower torch back end for {reference.info.name}: Triton failed ({reason})", stacklevel=2)
+    return reference
+
+
+def _tree_logits(model: Model) -> NDArray[np.float32]:
+    length = max(min(PROMPT_TOKENS, model.info.context - 3), 1)
+    cache = Cache(model, [(11 + 7 * index) % min(model.info.vocabulary, 500) for index in range(length)])
+    return np.stack([row.all() for segment, _ in cache.plan(PATHS) for row in model.score([segment])])
