@@ -16,8 +16,8 @@ import torch
 
 from cascade.config import ModelConfig
 from cascade.core.cache import Cache
-from cascade.core.model import Model
-from cascade.plugins import Workshop
+from cascade.core.model import Model, Segment
+from cascade.workshop import Workshop
 
 READ_BYTES, STREAMS = 1 << 30, 4
 
@@ -53,6 +53,13 @@ def prefill(model: Model, tokens: int) -> tuple[Cache, float]:
     return cache, tokens / seconds(lambda: [model.score([segment]) for segment, _ in cache.plan([])])
 
 
+def tree_segment(cache: Cache, rows: int) -> Segment:
+    """A stem and three chains below it, after the cache's text."""
+    trial = Cache(cache.model, [*cache.text, 0])
+    trial.storage, trial.stored = cache.storage, cache.stored
+    return next(trial.plan([(node % 3, *[0] * (node // 3)) for node in range(rows - 1)]))[0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
@@ -70,9 +77,7 @@ def main() -> None:
     samples: dict[int, list[tuple[float, float]]] = {rows: [] for rows in args.rows}
     for _ in range(args.repeats):
         for rows in args.rows:
-            trial = Cache(model, [*cache.text, 0])
-            trial.storage, trial.stored = cache.storage, cache.stored
-            segment, _ = next(trial.plan([(node % 3, *[0] * (node // 3)) for node in range(rows - 1)]))
+            segment = tree_segment(cache, rows)
             samples[rows].append((size / bandwidth(), seconds(lambda segment=segment: model.score([segment]))))
     single = median(taken for _, taken in samples[args.rows[0]])
     print("rows      ms  reads of the weights  passes of the first size  read GB/s")

@@ -10,7 +10,7 @@ import torch
 from cascade.config import ModelConfig
 from cascade.core.cache import Cache
 from cascade.core.model import Model
-from cascade.plugins import Workshop
+from cascade.workshop import Workshop
 
 WINDOW = 240
 

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import yaml
 from pydantic import ConfigDict, Field, field_validator
 
-from cascade.core.distribution import Coupling
 from cascade.errors import CascadeError, choices
 from cascade.options import Options
+from cascade.requests.options import SamplingConfig
 
 MAX_BYTES, MAX_NESTING, MAX_DRAFTERS = 64 << 10, 16, 8
 DTYPE_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -22,7 +22,7 @@ class ModelConfig(Options):
     model: str = Field(min_length=1)
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8", "fp32", "bf16", "fp16"] = "auto"
     device: str = "auto"
-    backend: Literal["auto", "numba", "triton", "torch"] = "auto"
+    backend: Literal["auto", "numba", "triton", "torch", "transformers"] = "auto"
 
     @classmethod
     def shorthand(cls, value: object) -> object:
@@ -50,33 +50,14 @@ class DrafterConfig(Options):
         return {"type": value} if isinstance(value, str) else value
 
 
-class SamplingConfig(Options):
-    """A config's `sampling`, and the options of a call."""
-
-    max_new_tokens: int = Field(256, ge=0)
-    temperature: float = Field(0.0, ge=0)
-    top_k: int = Field(0, ge=0)
-    top_p: float = Field(1.0, ge=0, le=1)
-    min_p: float = Field(0.0, ge=0, le=1)
-    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
-    coupling: Coupling = "shared_noise"
-    stop: tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...] = Field((), max_length=64)
-
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else value
-
-    def given(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in self.model_fields_set}
-
-
 class Config(Options):
     version: Literal[1] = 1
     target: ModelConfig
     drafters: tuple[DrafterConfig, ...] = Field((), max_length=MAX_DRAFTERS)
     sampling: SamplingConfig = SamplingConfig()
     threads: int | None = Field(None, ge=1, le=512)
+    max_batch: int = Field(16, ge=1, le=256)
+    max_cached_tokens: int = Field(16384, ge=1)
 
 
 def presets() -> dict[str, Any]:

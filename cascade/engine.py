@@ -1,67 +1,118 @@
 """The public interface."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import asyncio
+import gc
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing
+from pathlib import Path
+from typing import Any, Self
 
-from cascade.config import Config, ConfigSource, SamplingConfig, read_config
+from cascade.config import Config, ConfigSource, read_config
 from cascade.core.draft import Drafter
-from cascade.core.schedule import drive
 from cascade.core.stage import Stage
 from cascade.errors import CascadeError
-from cascade.generation import Generation
 from cascade.loading import Role
-from cascade.models.architectures import require_supported
-from cascade.options import Options
-from cascade.plugins import DrafterType, Workshop, drafter_type
-from cascade.prompts import Messages, Prompt, Prompter
+from cascade.models.sources import LoadedModel, Source
+from cascade.plugins import drafter_types
+from cascade.requests.batcher import Batcher, Event, Reader
+from cascade.requests.generation import Generation
+from cascade.requests.options import SamplingConfig, model_defaults, resolve
+from cascade.requests.prompts import Messages, Prompt, Prompter
 from cascade.results import Chunk, Output
+from cascade.workshop import Workshop
 
-BATCH = 16  # requests that `generate_batch` runs at once
-FILTERS = ("top_k", "top_p", "min_p")
+Chunks = Generator[Chunk, None, None]
+MOST_ASYNC_STREAMS = 256  # each waits on a thread of its own; more wait their turn
 
 
 class Cascade:
-    """A target and its drafters, loaded. The options of every method are the keys of a config's `sampling`."""
+    """A target and its drafters, loaded. The options of every method are the keys of a config's `sampling`.
+
+    Any number of threads and tasks may use one at once, and their requests share each pass.
+    """
 
     def __init__(self, config: Config, workshop: Workshop, role: Role = "target") -> None:
-        """Use `from_config`. `role` decides the top model's default precision."""
+        """Use `from_config` or `from_model`. `role` decides the top model's default precision."""
         self.config = config
-        kinds = _drafter_types(config)
-        checkpoint = workshop.checkpoint(config.target.model)
-        require_supported(checkpoint.name, checkpoint.config)
-        self.prompter = Prompter(checkpoint)
-        self._model_defaults = _model_defaults(checkpoint.generation)
+        source = workshop.source(config.target.model)
+        self.prompter, self._model_defaults = Prompter(source), model_defaults(source.generation)
         below: Drafter | None = None
-        for kind, options in reversed(kinds):
+        for kind, options in reversed(drafter_types(config)):
             below = kind.build(options, below, workshop)
-        self.target = Stage(workshop.load(config.target, role), below)
+        target = Stage(workshop.load(config.target, role), below)
+        self.prompter.context = target.model.info.context
+        self.batcher = Batcher(target, config.max_batch, config.max_cached_tokens)
+        self._threads = ThreadPoolExecutor(MOST_ASYNC_STREAMS, "cascade-async")
 
     @classmethod
-    def from_config(cls, config: ConfigSource | Config, *, progress: bool = False) -> "Cascade":
+    def from_config(cls, config: ConfigSource | Config, *, progress: bool = False) -> Self:
         """Load a preset by name, a YAML file, or a dict. With `progress`, show downloads and loading on stderr."""
         parsed, folder = read_config(config)
-        _drafter_types(parsed)  # a misspelt key should not have to wait for a download
+        drafter_types(parsed)  # a misspelt key should not have to wait for a download
         return cls(parsed, Workshop(parsed.target.model, folder, parsed.threads, progress))
+
+    @classmethod
+    def from_model(
+        cls, model: Any, tokenizer: Any, drafters: Sequence[Any] = ("ngram",), *, progress: bool = False, **config: Any
+    ) -> Self:
+        """Use a loaded transformers model. A drafter's `model` may be one too, or (model, tokenizer)."""
+        sources: dict[str, Source] = {}
+
+        def name(given: Any, its_tokenizer: Any = None) -> str:
+            source = LoadedModel(given, its_tokenizer, taken=sources)
+            sources[source.name] = source
+            return source.name
+
+        def entry(drafter: Any) -> Any:
+            if not isinstance(drafter, str | Mapping):
+                drafter = {"type": "transformer", "model": drafter}
+            given = drafter.get("model", "") if isinstance(drafter, Mapping) else ""
+            if isinstance(given, str | Path):
+                return drafter
+            return {**drafter, "model": name(*given) if isinstance(given, tuple) else name(given)}
+
+        target = {**config.pop("target", {}), "model": name(model, tokenizer)}
+        parsed = Config.parse({**config, "target": target, "drafters": [entry(drafter) for drafter in drafters]})
+        return cls(parsed, Workshop(parsed.target.model, Path(), parsed.threads, progress, sources))
 
     @property
     def tokenizer(self) -> Any:
         return self.prompter.tokenizer
 
+    @property
+    def target(self) -> Stage:
+        if self.batcher.target is None:
+            raise CascadeError("this Cascade is closed")
+        return self.batcher.target
+
     def generate(self, prompt: Prompt, **options: Any) -> Output:
         """Continue a string, taken as it is, or a list of token ids."""
         return Output.join(list(self.stream(prompt, **options)))
 
-    def stream(self, prompt: Prompt, **options: Any) -> Iterator[Chunk]:
-        """Like `generate`, a round at a time. The last chunk has the finish reason and the statistics."""
-        return (chunk for _, chunk in self._run([(self.prompter.encode(prompt), self._options(options))]))
+    def stream(self, prompt: Prompt, **options: Any) -> Chunks:
+        """Like `generate`, a round at a time. The last chunk has the statistics. Closing the stream cancels it."""
+        return self._chunks(self.prepare(prompt, options))
 
     def chat(self, messages: Messages, **options: Any) -> Output:
         """Answer a conversation, through the target's chat template."""
-        return Output.join(list(self.stream_chat(messages, **options)))
+        return self.generate(self.prompter.encode_chat(messages), **options)
 
-    def stream_chat(self, messages: Messages, **options: Any) -> Iterator[Chunk]:
+    def stream_chat(self, messages: Messages, **options: Any) -> Chunks:
         return self.stream(self.prompter.encode_chat(messages), **options)
+
+    async def agenerate(self, prompt: Prompt, **options: Any) -> Output:
+        return Output.join([chunk async for chunk in self.astream(prompt, **options)])
+
+    def astream(self, prompt: Prompt, **options: Any) -> AsyncGenerator[Chunk, None]:
+        """Like `stream`, without blocking the event loop. Cancelling the task cancels the request."""
+        return self._async_chunks(self.prepare(prompt, options))
+
+    async def achat(self, messages: Messages, **options: Any) -> Output:
+        return await self.agenerate(self.prompter.encode_chat(messages), **options)
+
+    def astream_chat(self, messages: Messages, **options: Any) -> AsyncGenerator[Chunk, None]:
+        return self.astream(self.prompter.encode_chat(messages), **options)
 
     def generate_batch(
         self, prompts: Sequence[Prompt], each: Sequence[Mapping[str, Any]] | None = None, **options: Any
@@ -73,46 +124,57 @@ class Cascade:
         if each is not None and len(each) != len(prompts):
             raise CascadeError(f"there are {len(prompts)} prompts, but {len(each)} sets of options")
         pairs = zip(prompts, each or [{}] * len(prompts), strict=True)
-        jobs = [(self.prompter.encode(prompt), self._options({**options, **own})) for prompt, own in pairs]
-        chunks: list[list[Chunk]] = [[] for _ in jobs]
-        for index, chunk in self._run(jobs):
-            chunks[index].append(chunk)
+        chunks: list[list[Chunk]] = [[] for _ in prompts]
+        with closing(self.batcher.run([self.prepare(prompt, {**options, **own}) for prompt, own in pairs])) as events:
+            for event in events:
+                chunks[event[0]].append(_chunk_of(event))
         return [Output.join(answer) for answer in chunks]
 
-    def _options(self, given: dict[str, Any]) -> SamplingConfig:
+    def forget(self) -> None:
+        """Drop the cached conversations, which are the only text that outlives a request."""
+        self.target.forget()
+
+    def close(self) -> None:
+        """Free the weights and caches, once the round in progress ends. Unfinished streams raise."""
+        self.batcher.close()
+        self._threads.shutdown(wait=False)
+        gc.collect()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def options(self, given: Mapping[str, Any]) -> SamplingConfig:
         """A call overrides the config, which overrides the model's own generation config."""
-        chosen = self.config.sampling.given() | SamplingConfig.parse(given).given()
-        implied = {"temperature": 1.0} if chosen.keys() & FILTERS else {}
-        return SamplingConfig.parse(implied | self._model_defaults | chosen)
+        return resolve(self._model_defaults, self.config.sampling, SamplingConfig.parse(given))
 
-    def _run(self, jobs: list[tuple[list[int], SamplingConfig]]) -> Iterator[tuple[int, Chunk]]:
-        waiting = deque(enumerate(jobs))
-        live: dict[int, Generation] = {}
-        while waiting or live:
-            while waiting and len(live) < BATCH:
-                index, (prompt, options) = waiting.popleft()
-                live[index] = Generation(self.target, self.prompter, prompt, options)
-            drive([generation.round() for generation in live.values()])
-            for index, generation in list(live.items()):
-                if generation.finished:
-                    del live[index]
-                yield index, generation.chunk()
+    def prepare(self, prompt: Prompt, options: Mapping[str, Any]) -> Generation:
+        """Check a request, without starting it."""
+        _ = self.target
+        return Generation(self.prompter, self.prompter.encode(prompt), self.options(options))
 
+    async def follow(self, reader: Reader) -> AsyncGenerator[tuple[int, Chunk], None]:
+        """The chunks of requests that have been submitted to the batcher, each with its request's index."""
+        loop = asyncio.get_running_loop()
+        try:
+            while self.target and (event := await loop.run_in_executor(self._threads, self.batcher.take, reader)):
+                yield event[0], _chunk_of(event)
+        finally:
+            self.batcher.cancel(reader)
 
-def _drafter_types(config: Config) -> list[tuple[DrafterType, Options]]:
-    kinds = []
-    for index, drafter in enumerate(config.drafters):
-        kind = drafter_type(drafter.type)
-        if not kind.verifies and index + 1 < len(config.drafters):
-            raise CascadeError(
-                f"drafters[{index}]: type {drafter.type} cannot verify another drafter, so it must be last"
-            )
-        kinds.append((kind, kind.options.parse(drafter.model_extra, f"drafters[{index}]")))
-    return kinds
+    async def _async_chunks(self, generation: Generation) -> AsyncGenerator[Chunk, None]:
+        async with aclosing(self.follow(self.batcher.submit([generation]))) as events:
+            async for _, chunk in events:
+                yield chunk
+
+    def _chunks(self, generation: Generation) -> Chunks:
+        with closing(self.batcher.run([generation])) as events:
+            yield from map(_chunk_of, events)
 
 
-def _model_defaults(generation: Any) -> dict[str, Any]:
-    if not generation.do_sample:
-        return {}
-    settings = {key: getattr(generation, key) for key in ("temperature", *FILTERS)}
-    return {"temperature": 1.0} | {key: value for key, value in settings.items() if value is not None}
+def _chunk_of(event: Event) -> Chunk:
+    if isinstance(event[1], Exception):
+        raise event[1]
+    return event[1]

@@ -8,51 +8,56 @@ import torch
 from cascade.backends.cpu import isa
 from cascade.backends.cpu.backend import CpuBackend
 from cascade.backends.gpu.check import with_triton
+from cascade.backends.module import ModuleModel, require_attention_only
 from cascade.backends.reference import TorchBackend, TorchModel, within_memory
 from cascade.config import ModelConfig
 from cascade.core.model import Model
 from cascade.errors import CascadeError
-from cascade.models.architectures import read_decoder, require_supported
-from cascade.models.checkpoint import Checkpoint
+from cascade.models.architectures import read_decoder, unimplemented
 from cascade.models.ops import Backend
+from cascade.models.sources import Source
 from cascade.progress import progress_bar
 
 Role = Literal["target", "drafter"]
 
 
-def load_model(checkpoint: Checkpoint, config: ModelConfig, role: Role, threads: int | None, progress: bool) -> Model:
+def load_model(source: Source, config: ModelConfig, role: Role, threads: int | None, progress: bool) -> Model:
     """By default the target keeps its checkpoint's precision, and a drafter takes the fastest."""
-    require_supported(checkpoint.name, checkpoint.config)
-    device = _device(config)
-    backend = _backend(config, device)
-    tensors = checkpoint.tensors()
-    dtype = (
-        config.dtype
-        if config.dtype != "auto"
-        else "int8"
-        if role == "drafter" and backend != "torch"
-        else tensors.dtype
-    )
-
-    def read(keeper: Backend) -> Model:
-        with progress_bar(f"Loading {checkpoint.name}", tensors.elements, progress) as tensors.on_read:
-            return keeper.bind(checkpoint.name, read_decoder(checkpoint.config, tensors, keeper))
-
-    with within_memory(f"{checkpoint.name} in {dtype} on {device}"):
-        if backend == "numba":
-            return read(CpuBackend(dtype, cast(isa.Isa, isa.host()), threads or torch.get_num_threads(), progress))
-        working = "float16" if tensors.dtype == "float32" and backend == "triton" else tensors.dtype
-        model = cast(TorchModel, read(TorchBackend(dtype, device, working)))
-    if backend == "torch":
+    device = _device(config, source)
+    foreign = "backend transformers" if config.backend == "transformers" else None
+    if foreign := foreign or unimplemented(source.config) or source.unreadable():
+        return _load_module(source, config, device, foreign, progress)
+    backend, tensors = _backend(config, device), source.tensors()
+    default = "int8" if role == "drafter" and backend != "torch" else tensors.dtype
+    dtype = default if config.dtype == "auto" else config.dtype
+    working = "float16" if tensors.dtype == "float32" and backend == "triton" else tensors.dtype
+    with within_memory(f"{source.name} in {dtype} on {device}"):
+        keeper: Backend = (
+            CpuBackend(dtype, cast(isa.Isa, isa.host()), threads or torch.get_num_threads(), progress)
+            if backend == "numba"
+            else TorchBackend(dtype, device, working)
+        )
+        with progress_bar(f"Loading {source.name}", tensors.elements, progress) as tensors.on_read:
+            model = keeper.bind(source.name, read_decoder(source.config, tensors, keeper))
+    if backend != "triton":
         return model
     with progress_bar("Preparing Triton kernels (compiled on first use)", None, progress):
-        return with_triton(model, required=config.backend == "triton")
+        return with_triton(cast(TorchModel, model), required=config.backend == "triton")
 
 
-def _device(config: ModelConfig) -> torch.device:
+def _load_module(source: Source, config: ModelConfig, device: torch.device, reason: str, progress: bool) -> Model:
+    require_attention_only(source.name, source.config)
+    if config.dtype == "int8" or config.backend not in ("auto", "transformers"):
+        wanted = "dtype int8" if config.dtype == "int8" else f"backend {config.backend}"
+        raise CascadeError(f"{source.name} uses {reason}, which is not implemented for {wanted}")
+    with progress_bar(f"Loading {source.name}", None, progress), within_memory(f"{source.name} on {device}"):
+        return ModuleModel(source.name, source.module(config.dtype, device))
+
+
+def _device(config: ModelConfig, source: Source) -> torch.device:
     name = config.device
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() and config.backend != "numba" else "cpu"
+        name = str(source.device or ("cuda" if torch.cuda.is_available() and config.backend != "numba" else "cpu"))
     try:
         probe = torch.zeros(1, device=name)
         probe.item()

@@ -31,6 +31,11 @@ class Options(BaseModel):
         """What a value that is not a mapping stands for."""
         return value
 
+    @classmethod
+    def other_spelling(cls, key: str, value: Any) -> tuple[str, Any]:
+        """The key and value that another name for an option stands for."""
+        return key, value
+
     @model_validator(mode="before")
     @classmethod
     def _tidy(cls, data: Any) -> Any:
@@ -41,11 +46,11 @@ class Options(BaseModel):
             raise ValueError(f"should be a mapping of keys to values, not {type(data).__name__}")
         tidy: dict[str, Any] = {}
         for given, value in data.items():
-            key = str(given).lower()
+            key, value = cls.other_spelling(str(given).lower(), value)
             field = cls.model_fields.get(key)
             if field is None and cls.model_config["extra"] == "forbid":
                 raise ValueError(f"unknown key {given!r}; {choices(key, cls.model_fields)}")
-            if key in tidy:
+            if key in tidy and value is not None:
                 raise ValueError(f"key {key!r} is given twice")
             named = field and get_origin(field.annotation) is Literal and isinstance(value, str)
             if field and named and (value := value.lower()) not in get_args(field.annotation):

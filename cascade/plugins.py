@@ -3,40 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Any
 
-from cascade.config import ModelConfig
+from cascade.config import Config
 from cascade.core.draft import Drafter
-from cascade.core.model import Model
 from cascade.errors import CascadeError, choices
-from cascade.loading import Role, load_model
-from cascade.models.checkpoint import Checkpoint
 from cascade.options import Options
+from cascade.policies.functions import FunctionDrafter, FunctionOptions, Guesser
+from cascade.workshop import Workshop
 
 GROUP = "cascade.drafters"
-
-
-class Workshop:
-    """Finds and loads what one config names."""
-
-    def __init__(self, target: str, folder: Path, threads: int | None, progress: bool) -> None:
-        self.folder, self.threads, self.progress = folder, threads, progress
-        self._checkpoints: dict[str, Checkpoint] = {}
-        self.target = self.checkpoint(target)
-
-    def locate(self, name: str) -> str:
-        """A path is looked for beside the config first. Anything else is left as it is."""
-        beside = self.folder / Path(name).expanduser()
-        return str(beside) if beside.exists() else name
-
-    def checkpoint(self, name: str) -> Checkpoint:
-        if name not in self._checkpoints:
-            self._checkpoints[name] = Checkpoint(self.locate(name), self.progress)
-        return self._checkpoints[name]
-
-    def load(self, config: ModelConfig, role: Role = "drafter") -> Model:
-        return load_model(self.checkpoint(config.model), config, role, self.threads, self.progress)
 
 
 @dataclass(frozen=True)
@@ -51,19 +27,37 @@ class DrafterType:
 _registered: dict[str, DrafterType] = {}
 
 
-def register_drafter(name: str, kind: DrafterType) -> None:
-    """Let configs in this process say `type: name`."""
-    _registered[name.lower()] = kind
+def register_drafter(name: str, kind: DrafterType | Guesser) -> None:
+    """Let configs in this process say `type: name`. `kind` may be a plain function from tokens to guesses."""
+    _registered[name.lower()] = _as_type(name, kind)
 
 
-def drafter_type(name: str) -> DrafterType:
-    name, installed = name.lower(), {entry.name.lower(): entry for entry in entry_points(group=GROUP)}
+def drafter_types(config: Config) -> list[tuple[DrafterType, Options]]:
+    """Each drafter's type, with its checked options."""
+    kinds = []
+    for index, drafter in enumerate(config.drafters):
+        kind, place = _find(drafter.type.lower()), f"drafters[{index}]"
+        if not kind.verifies and index + 1 < len(config.drafters):
+            raise CascadeError(f"{place}: type {drafter.type} cannot verify another drafter, so it must be last")
+        kinds.append((kind, kind.options.parse(drafter.model_extra, place)))
+    return kinds
+
+
+def _find(name: str) -> DrafterType:
     if name in _registered:
         return _registered[name]
+    installed = {entry.name.lower(): entry for entry in entry_points(group=GROUP)}
     if name not in installed:
         raise CascadeError(f"unknown drafter type {name!r}; {choices(name, {*_registered, *installed})}")
     try:
-        kind: DrafterType = installed[name].load()
+        return _as_type(name, installed[name].load())
     except Exception as error:
         raise CascadeError(f"drafter type {name!r} failed to load: {type(error).__name__}: {error}") from error
-    return kind
+
+
+def _as_type(name: str, kind: DrafterType | Guesser) -> DrafterType:
+    if isinstance(kind, DrafterType):
+        return kind
+    if not callable(kind):
+        raise CascadeError(f"drafter type {name!r} must be a DrafterType or a function, not {type(kind).__name__}")
+    return DrafterType(lambda options, below, workshop: FunctionDrafter(name, kind, options.tree), FunctionOptions)

@@ -1,10 +1,11 @@
 """What a generation returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from cascade.core.draft import Meter
+from cascade.core.tree import Node
 
 FinishReason = Literal["stop", "length"]
 
@@ -15,11 +16,12 @@ class StageStats:
     backend: str | None  # None for a drafter without a model
     dtype: str | None
     passes: int  # reading the prompt counts as one; without a model, the calls for proposals
-    rows: int  # tokens scored, the prompt's included
+    rows: int  # tokens scored, the prompt's included unless it was cached
     seconds: float  # this stage's own, without those below it
     proposed: int  # nodes that the stage above scored
     accepted: int  # nodes that the stage above accepted
     weight_bytes: int  # read by all its passes
+    memory_bytes: int  # its weights, and its cache for this request
     note: str  # why it drafted less than it might have, if it did
 
 
@@ -59,8 +61,23 @@ def _stage(meter: Meter, seconds_below: float) -> StageStats:
         proposed=meter.proposed,
         accepted=meter.accepted,
         weight_bytes=meter.passes * model.weight_bytes if model else 0,
+        memory_bytes=model.held_bytes + meter.cache_bytes if model else 0,
         note=meter.note,
     )
+
+
+def short_name(name: str) -> str:
+    """A model's id or path, without its owner or folder."""
+    return name.replace("\\", "/").rstrip("/").rpartition("/")[2] or name
+
+
+@dataclass(frozen=True)
+class Logprob:
+    """From the target's own logits, before temperature, filters and penalties."""
+
+    token_id: int
+    logprob: float
+    top: list[tuple[int, float]]  # the likeliest ids, best first
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,8 @@ class Chunk:
     text: str
     token_ids: list[int]
     origins: list[int]  # for each token, the index in `Stats.stages` of the stage that first proposed it
+    logprobs: list[Logprob] | None
+    tree: Node = field(repr=False, compare=False)  # what the target scored in this round
     finish_reason: FinishReason | None = None  # on the last chunk
     stats: Stats | None = None  # on the last chunk
 
@@ -79,6 +98,7 @@ class Output:
     text: str
     token_ids: list[int]
     origins: list[int]
+    logprobs: list[Logprob] | None
     finish_reason: FinishReason
     stats: Stats
 
@@ -90,4 +110,7 @@ class Output:
         assert last.stats
         token_ids = [token for chunk in chunks for token in chunk.token_ids]
         origins = [origin for chunk in chunks for origin in chunk.origins]
-        return cls("".join(chunk.text for chunk in chunks), token_ids, origins, last.finish_reason, last.stats)
+        logprobs = None if last.logprobs is None else [entry for chunk in chunks for entry in chunk.logprobs or ()]
+        return cls(
+            "".join(chunk.text for chunk in chunks), token_ids, origins, logprobs, last.finish_reason, last.stats
+        )

@@ -57,9 +57,7 @@ class Branching(ABC):
         """Add the children that the policy admits. `token` is what verifying the tree `below` gave at this node."""
 
     def commit(self, tokens: Path) -> None:
-        offers = [(self._offers[tokens[:index]], token) for index, token in enumerate(tokens)]
-        examples = [(features, offered == token) for offer, token in offers for offered, features in offer.items()]
-        self.calibration.learn(examples, len(tokens))
+        self.calibration.learn_along(tokens, self._offers.__getitem__)
         self._q.clear()
         self._offers.clear()
 

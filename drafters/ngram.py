@@ -8,10 +8,11 @@ from cascade.core.draft import Budget, Draft, Drafter, Request
 from cascade.core.logits import Logits
 from cascade.core.tree import Node, Path
 from cascade.options import Options
-from cascade.plugins import DrafterType, Workshop
+from cascade.plugins import DrafterType
 from cascade.policies.calibration import Calibration, log_odds
 from cascade.policies.guessing import Candidates, grow_guesses
 from cascade.policies.options import TreeOptions
+from cascade.workshop import Workshop
 from drafters.tables import TableOptions, open_table
 from ngram import Cursor, KatzTable, Recall, SuffixIndex
 from ngram.katz import MAX_ORDER
@@ -52,9 +53,7 @@ class NgramDraft(Draft):
         grow_guesses(stems, budget, self._policy, self._candidates)
 
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
-        offers = [(self._evidence(tokens[:index]), token) for index, token in enumerate(tokens)]
-        examples = [(features, offered == token) for offer, token in offers for offered, features in offer.items()]
-        self._drafter.calibration.learn(examples, len(tokens))
+        self._drafter.calibration.learn_along(tokens, self._evidence)
         self._policy.commit(tokens)
         for path, logits in scored.items() if self._drafter.options.recall else ():
             ids, values = logits.top(2 * RECALLED)
@@ -70,10 +69,7 @@ class NgramDraft(Draft):
         self._offers: dict[Path, dict[int, list[float]]] = {}
 
     def _candidates(self, path: Path) -> Candidates:
-        offer = self._evidence(path)
-        return sorted(
-            zip(offer, self._drafter.calibration.shares(list(offer.values())), strict=True), key=lambda c: -c[1]
-        )
+        return self._drafter.calibration.rank(self._evidence(path))
 
     def _cursor(self, path: Path) -> Cursor:
         if path not in self._cursors:

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from cascade.cli.terminal import printable
 from cascade.errors import CascadeError
 from cascade.progress import progress_bar
+from cascade.safety import printable
 
 app = typer.Typer(help="Build and inspect Katz n-gram tables.", no_args_is_help=True)
 
@@ -35,7 +35,7 @@ def build(
     if out.is_dir() or (out.exists() and any(out.samefile(path) for path in files)):
         raise CascadeError(f"--out {out} is a folder or one of the files to read")
 
-    from cascade.plugins import Workshop
+    from cascade.workshop import Workshop
     from drafters.tables import as_cascade_errors, sample_text, table_of
     from ngram import save_table
     from ngram.corpus import read_corpus

@@ -11,11 +11,12 @@ from platformdirs import user_cache_path
 from pydantic import Field, model_validator
 
 from cascade.config import Config, ModelConfig
-from cascade.engine import BATCH, Cascade
+from cascade.engine import Cascade
 from cascade.errors import CascadeError
+from cascade.models.checkpoint import Checkpoint
 from cascade.options import Options
-from cascade.plugins import Workshop
 from cascade.progress import progress_bar
+from cascade.workshop import Workshop
 from ngram import KatzTable, NgramError, build_table, fingerprint, load_table, save_table
 from ngram.counting import BREAK, MAX_TOKENS
 from ngram.katz import MAX_ORDER
@@ -61,7 +62,7 @@ def open_table(options: TableOptions, workshop: Workshop) -> KatzTable:
 
 def _sampled(options: TableOptions, workshop: Workshop) -> Path:
     model = str(options.sample)
-    checkpoint = workshop.checkpoint(model)
+    checkpoint = Checkpoint(workshop.locate(model), workshop.progress)
     recipe = checkpoint.identity(), options.tokens, options.order
     folder = Path(os.environ.get("CASCADE_CACHE") or user_cache_path("spec-cascade"))
     path = folder / f"{checkpoint.folder.name[:24]}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.ngram"
@@ -82,7 +83,7 @@ def sample_text(model: str, tokens: int, seed: int, workshop: Workshop) -> Itera
     """Documents that the model writes from nothing, at temperature 1 and top-k 50, until there are `tokens`."""
     llm = Cascade(Config(target=ModelConfig(model=model)), workshop, role="drafter")
     start, known = llm.tokenizer.bos_token_id, max(llm.tokenizer.get_vocab().values())
-    prompts = [[llm.tokenizer.eos_token_id if start is None else start]] * (2 * BATCH)
+    prompts = [[llm.tokenizer.eos_token_id if start is None else start]] * (2 * llm.config.max_batch)
     options = {"temperature": 1, "top_k": 50, "top_p": 1, "max_new_tokens": SAMPLE_LENGTH}
     with progress_bar(f"Sampling {tokens:,} tokens from {model}", tokens, workshop.progress) as advance:
         while tokens > 0:

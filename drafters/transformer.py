@@ -9,9 +9,9 @@ from cascade.core.noise import Noise
 from cascade.core.schedule import Work
 from cascade.core.stage import Stage, Verifier
 from cascade.core.tree import Node, Path
-from cascade.errors import CascadeError
-from cascade.plugins import DrafterType, Workshop
+from cascade.plugins import DrafterType
 from cascade.policies.options import TreeOptions
+from cascade.workshop import Workshop
 from drafters.branching import Calibrations, Drawing, Guessing
 
 SURE, SURE_RUN = 0.9, 8  # this many guesses in a row, each this likely, need no second opinion
@@ -29,6 +29,9 @@ class TransformerDrafter(Drafter):
 
     def start(self, request: Request) -> Draft:
         return TransformerDraft(self, request)
+
+    def forget(self) -> None:
+        self.stage.forget()
 
 
 class TransformerDraft(Draft):
@@ -64,7 +67,10 @@ class TransformerDraft(Draft):
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
         self.branching.commit(tokens)
         self.policy.commit(tokens)
-        self.verifier.commit(tokens)
+        self.verifier.commit(tokens, scored)
+
+    def close(self) -> None:
+        self.verifier.close()
 
     def _grow(self, stems: list[Node], budget: Budget) -> Work[bool]:
         """Expand leaves for as long as the policy buys passes. Returns False if it left the stems bare."""
@@ -88,13 +94,13 @@ class TransformerDraft(Draft):
         return any(stem.children or stem.spare or stem.path in self.cache.logits for stem in stems)
 
     def _pick(self, leaves: dict[Node, Node | None]) -> list[Node]:
-        return self.policy.pick(list(leaves), self.stage.costs.curve(), self.cache.unread)
+        return self.policy.pick(list(leaves), self.verifier.seconds(), self.cache.unread)
 
     def _budget_below(self, picked: list[Node]) -> Budget:
         """A node from below is of use only if this stage would have expanded it."""
         depth = max(len(leaf.path) + self.policy.reach(leaf) for leaf in picked) - 1
         floor = self.policy.bar / picked[0].chance if picked[0].chance else 1
-        return self.stage.budget(len(picked) + max(self.cache.unread - 1, 0), depth, floor)
+        return self.verifier.budget(len(picked) + max(self.cache.unread - 1, 0), depth, floor)
 
     def _follow(self, leaf: Node, proposed: Node, leaves: dict[Node, Node | None]) -> int:
         """Verify the tree from below, and branch at each node of the accepted path. Returns the levels gained."""
@@ -156,15 +162,7 @@ def _is_sure(node: Node) -> bool:
 
 
 def build(options: TransformerOptions, below: Drafter | None, workshop: Workshop) -> Drafter:
-    tokenizer = workshop.checkpoint(options.model).tokenizer
-    if tokenizer is not None:
-        ours, theirs = ({i: t for t, i in each.get_vocab().items()} for each in (tokenizer, workshop.target.tokenizer))
-        if clash := next(((i, token) for i, token in sorted(ours.items()) if theirs.get(i, token) != token), None):
-            raise CascadeError(
-                f"{options.model} cannot draft for {workshop.target.name}: their tokenizers differ "
-                f"(id {clash[0]} is {clash[1]!r} in one and {theirs[clash[0]]!r} in the other)"
-            )
-    return TransformerDrafter(options.model, Stage(workshop.load(options), below), options.tree)
+    return TransformerDrafter(options.model, Stage(workshop.load_drafter(options), below), options.tree)
 
 
 TYPE = DrafterType(build, TransformerOptions, verifies=True)

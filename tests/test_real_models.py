@@ -44,3 +44,11 @@ def test_the_small_preset_gives_plain_decodings_tokens_in_bfloat16():
         ours, theirs = (llm.chat(messages, max_new_tokens=40, **options) for llm in (staged, plain))
         assert ours.token_ids == theirs.token_ids
         assert ours.stats.stages[0].dtype == "bfloat16"
+
+
+def test_smollm2_drafts_for_gpt2_across_tokenizers():
+    drafter = {"type": "transformer", "model": SMOL("135M"), "tree": {"policy": "tree"}}
+    llm = Cascade.from_config({"target": FAMILIES["gpt2"][0], "drafters": [drafter, "ngram"]})
+    outputs = [llm.generate(prompt, max_new_tokens=LENGTH) for prompt in PROMPTS]
+    assert [output.token_ids for output in outputs] == transformers_tokens(FAMILIES["gpt2"][0])
+    assert outputs[0].stats.tokens_per_pass > 1.5

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -72,7 +72,9 @@ class TorchBackend:
     def bind(self, name: str, decoder: Decoder) -> "TorchModel":
         shape = decoder.shape
         info = ModelInfo(name, "torch", self.dtype, shape.vocabulary, shape.context, self._weight_bytes, MAX_ROWS)
-        return TorchModel(info, decoder)
+        tables = [table for table in (decoder.token_table, decoder.position_table) if table is not None]
+        held = self._weight_bytes + sum(table.nbytes for table in tables if table is not decoder.head.weight)
+        return TorchModel(replace(info, held_bytes=held, device=str(self.device)), decoder)
 
     def _keep(self, values: Tensor) -> Tensor:
         return values.to(self.device, self._working, copy=True, memory_format=torch.contiguous_format)
@@ -82,9 +84,17 @@ class TorchStorage:
     def __init__(self, shape: Shape, like: Tensor) -> None:
         self.data = like.new_empty(shape.layers, 2, shape.kv_heads, 0, shape.head_size)
 
+    @property
+    def capacity(self) -> int:
+        return self.data.shape[3]
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
     @torch.inference_mode()
     def reserve(self, slots: int) -> None:
-        old, held = self.data, self.data.shape[3]
+        old, held = self.data, self.capacity
         if slots > held:
             with within_memory(f"the keys and values of {slots} tokens"):
                 self.data = old.new_empty(*old.shape[:3], max(slots, held + held // 4), old.shape[4])
@@ -170,10 +180,14 @@ class TorchOps:
 
     def _mask(self, index: int, window: int | None) -> Tensor:
         if (index, window) not in self._masks:
-            segment = self.segments[index]
-            mask = functional.pad(torch.tensor(segment.visible), (segment.shared, 0), value=True)
-            if window:
-                positions = torch.cat([torch.arange(segment.shared), torch.tensor(segment.positions)])
-                mask &= positions > positions[-len(mask) :, None] - window
-            self._masks[index, window] = mask.to(self.device)
+            self._masks[index, window] = attention_mask(self.segments[index], window).to(self.device)
         return self._masks[index, window]
+
+
+def attention_mask(segment: Segment, window: int | None) -> Tensor:
+    """[rows, slots]: what each row may see."""
+    mask = functional.pad(torch.tensor(segment.visible), (segment.shared, 0), value=True)
+    if window:
+        positions = torch.cat([torch.arange(segment.shared), torch.tensor(segment.positions)])
+        mask &= positions > positions[-len(mask) :, None] - window
+    return mask

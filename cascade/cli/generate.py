@@ -3,54 +3,63 @@
 import json
 import sys
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cascade.cli.terminal import closing_line, printable
+from cascade.cli.options import Config, Json, MaxNewTokens, Raw, Seed, Temperature, TopK, TopP, Trace
+from cascade.cli.terminal import Printer, closing_line
 from cascade.errors import CascadeError
 from cascade.results import Output
 
-ConfigOption = Annotated[str, typer.Option("--config", "-c", help="A preset (chat, small, paper) or a YAML file.")]
-
 
 def generate(
-    prompt: Annotated[str, typer.Argument(help="The prompt, or - to read it from standard input.")],
-    config: ConfigOption = "chat",
-    max_new_tokens: Annotated[int | None, typer.Option("--max-new-tokens", "-n", help="The longest answer.")] = None,
-    temperature: Annotated[float | None, typer.Option("--temperature", "-t", help="0 is greedy.")] = None,
-    top_k: Annotated[int | None, typer.Option(help="Keep the k likeliest tokens; 0 keeps all.")] = None,
-    top_p: Annotated[
-        float | None, typer.Option(help="Keep the likeliest tokens that hold this much probability.")
-    ] = None,
+    prompt: Annotated[str | None, typer.Argument(help="The prompt, or - to read it from standard input.")] = None,
+    config: Config = "chat",
+    max_new_tokens: MaxNewTokens = None,
+    temperature: Temperature = None,
+    top_k: TopK = None,
+    top_p: TopP = None,
     min_p: Annotated[float | None, typer.Option(help="Drop tokens below this part of the likeliest's.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
+    repetition_penalty: Annotated[float | None, typer.Option(help="Above 1 discourages repeats.")] = None,
+    seed: Seed = None,
     coupling: Annotated[str | None, typer.Option(help="shared_noise or rejection.")] = None,
     stop: Annotated[list[str] | None, typer.Option(help="End before this string. May be repeated.")] = None,
-    raw: Annotated[bool, typer.Option("--raw", help="Do not apply the chat template.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON instead of streaming it.")] = False,
+    raw: Raw = False,
+    as_json: Json = False,
+    trace: Trace = False,
+    prompts: Annotated[Path | None, typer.Option("--input", help="Answer every prompt in this file.")] = None,
+    answers: Annotated[Path | None, typer.Option("--output", help="JSON Lines for --input. A run resumes.")] = None,
+    workers: Annotated[int | None, typer.Option("--ray", min=1, help="Run --input on this many Ray workers.")] = None,
 ) -> None:
-    """Answer a prompt. Text goes to stdout; progress and statistics go to stderr."""
-    from cascade.config import SamplingConfig
-    from cascade.engine import Cascade
+    """Answer a prompt, or a file of prompts. Text goes to stdout; progress and statistics go to stderr."""
+    if (prompt is None) == (prompts is None) or (prompts is None) != (answers is None) or (workers and not prompts):
+        raise CascadeError("give either a prompt, or both --input and --output")
 
-    filters = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
-    options = filters | {"max_new_tokens": max_new_tokens, "seed": seed, "coupling": coupling, "stop": stop or None}
-    SamplingConfig.parse(options)
-    text = _standard_input() if prompt == "-" else prompt
+    from cascade.engine import Cascade
+    from cascade.requests.options import SamplingConfig
+
+    options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": seed}
+    options |= {"max_new_tokens": max_new_tokens, "repetition_penalty": repetition_penalty}
+    given = SamplingConfig.parse({**options, "coupling": coupling, "stop": stop or None}).given()
+    if prompts and answers:
+        from cascade.jobs.run import answer_file
+
+        summary = answer_file(config, prompts, answers, raw=raw, workers=workers, progress=True, **given)
+        typer.echo(f"{summary.answered} answered, {summary.failed} failed, {summary.resumed} already done", err=True)
+        raise typer.Exit(1 if summary.failed else 0)
+    text = _standard_input() if prompt == "-" else str(prompt)
     llm = Cascade.from_config(config, progress=True)
-    if raw or not llm.tokenizer.chat_template:
-        stream = llm.stream(text, **options)
-    else:
-        stream = llm.stream_chat([{"role": "user", "content": text}], **options)
-    chunks = []
+    stream, printer = (
+        llm.stream(llm.prompter.encode_turn(text, raw), **given),
+        Printer(llm.tokenizer if trace else None),
+    )
     for chunk in stream:
-        chunks.append(chunk)
-        if not as_json:
-            print(printable(chunk.text) if sys.stdout.isatty() else chunk.text, end="", flush=True)
-    output = Output.join(chunks)
+        (printer.chunks.append if as_json else printer.show)(chunk)
+    output = Output.join(printer.chunks)
     print(json.dumps(asdict(output)) if as_json else "", flush=True)
-    typer.echo(closing_line(output.stats), err=True)
+    typer.echo(closing_line(output.stats, trace), err=True, color=trace or None)
 
 
 def _standard_input() -> str:

@@ -7,9 +7,12 @@ from typing import Annotated
 
 import typer
 
+from cascade.cli.chat import chat
 from cascade.cli.generate import generate
-from cascade.cli.terminal import printable
+from cascade.cli.lab import check, compare, tune
+from cascade.cli.serve import serve
 from cascade.errors import CascadeError
+from cascade.safety import printable
 
 GROUP = "cascade.commands"
 
@@ -31,7 +34,8 @@ def _top(
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     app = typer.Typer(callback=_top, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.command()(generate)
+    for command in generate, chat, compare, tune, check, serve:
+        app.command()(command)
     for entry in entry_points(group=GROUP):
         app.add_typer(entry.load(), name=entry.name)
     try:

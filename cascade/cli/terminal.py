@@ -1,24 +1,48 @@
 """Text for a terminal."""
 
-import re
+import sys
+from typing import Any
 
-from cascade.results import Stats
+import typer
 
-# Control characters but tab and newline. A terminal would act on them.
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from cascade.requests.text import spans
+from cascade.results import Chunk, Stats, short_name
+from cascade.safety import printable
+
+COLOURS = ("reset", "cyan", "yellow", "magenta", "green", "blue", "red")  # by level
 
 
-def printable(text: str) -> str:
-    return CONTROLS.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
+def coloured(text: str, level: int) -> str:
+    return typer.style(text, fg=COLOURS[level % len(COLOURS)])
 
 
-def closing_line(stats: Stats) -> str:
-    stages = [
-        f"{stage.name.rstrip('/').rpartition('/')[2]}"
-        + (f" ({stage.backend}, {stage.dtype})" if stage.backend else "")
-        + f": {stage.passes} passes, {stage.seconds:.2f} s"
-        + (f", {stage.note}" if stage.note else "")
-        for stage in stats.stages
+class Printer:
+    """Streams an answer to stdout. Given a tokenizer, it colours each token by the stage that first proposed it."""
+
+    def __init__(self, tokenizer: Any = None) -> None:
+        self._tokenizer = tokenizer
+        self.chunks: list[Chunk] = []
+
+    def show(self, chunk: Chunk) -> None:
+        self.chunks.append(chunk)
+        if self._tokenizer:
+            parts = spans(self._tokenizer, chunk.text, chunk.token_ids, chunk.origins)
+            text = "".join(coloured(printable(part), level) for part, level in parts)
+        else:
+            text = printable(chunk.text) if sys.stdout.isatty() else chunk.text
+        print(text, end="", flush=True)
+
+
+def closing_line(stats: Stats, trace: bool = False) -> str:
+    parts = [
+        f"{stats.new_tokens} tokens, {stats.tokens_per_second:.1f} tok/s, "
+        f"{stats.tokens_per_pass:.2f} tokens a target pass"
     ]
-    speed = f"{stats.new_tokens} tokens, {stats.tokens_per_second:.1f} tok/s"
-    return printable(" | ".join([f"{speed}, {stats.tokens_per_pass:.2f} tokens a target pass", *stages]))
+    for level, stage in enumerate(stats.stages):
+        name = printable(short_name(stage.name))
+        path = f" ({stage.backend}, {stage.dtype})" if stage.backend else ""
+        note = f", {printable(stage.note)}" if stage.note else ""
+        parts.append(
+            f"{coloured(name, level) if trace else name}{path}: {stage.passes} passes, {stage.seconds:.2f} s{note}"
+        )
+    return " | ".join(parts)

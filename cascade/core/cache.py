@@ -1,6 +1,7 @@
 """One request's state in one model: the committed text, and scratch nodes beyond it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -23,6 +24,16 @@ class Cache:
         self.text, self.stored = list(text), 0
         self.logits: dict[Path, Logits] = {}  # of each scratch node; the empty path is the text's last token
         self._slots: dict[Path, int] = {}
+
+    def inherit(self, other: "Cache") -> None:
+        """Take over a finished cache's storage, and what it holds of this text."""
+        shared = zip(other.text[: other.stored], self.text[:-1], strict=False)
+        self.stored = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], shared))
+        self.storage = other.storage
+
+    def release(self) -> None:
+        """Free the memory now, without waiting for the garbage collector."""
+        self.storage, self.stored, self.logits, self._slots = self.model.allocate(), 0, {}, {}
 
     @property
     def unread(self) -> int:

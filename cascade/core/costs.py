@@ -37,8 +37,16 @@ class PassCosts:
         """Seconds for one row, or 0 until a pass of a few rows has been measured."""
         return float(self.curve()[1]) if any(self._counts[:FEW]) else 0.0
 
-    def curve(self) -> NDArray[np.float64]:
-        """Seconds by rows, given that more rows never take less time, nor more time each. Zeros before any pass."""
+    def curve(self, times: int = 1) -> NDArray[np.float64]:
+        """Seconds for `times` times each number of rows, in as many passes as that takes. Zeros before any pass."""
+        curve = self._one_pass()
+        if times == 1:
+            return curve
+        passes, rest = np.divmod(times * self._rows, len(curve) - 1)
+        return np.asarray(passes * curve[-1] + np.where(rest, curve[rest], 0))
+
+    def _one_pass(self) -> NDArray[np.float64]:
+        """Given that more rows never take less time, nor more time each."""
         curve = self._curve
         if curve is None:
             known, rows = self._seconds, self._rows

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cascade.core.distribution import Sampling
 from cascade.core.logits import Logits
 from cascade.core.model import ModelInfo
-from cascade.core.noise import Noise
+from cascade.core.noise import Noise, target_noise
 from cascade.core.schedule import Work
 from cascade.core.tree import Node, Path
 
@@ -29,6 +29,7 @@ class Meter:
     seconds: float = 0.0  # the levels below included
     proposed: int = 0
     accepted: int = 0
+    cache_bytes: int = 0
     note: str = ""
 
 
@@ -40,7 +41,9 @@ class Request:
     sampling: Sampling
     seed: Noise
     vocabulary: int  # every proposed id must be below this
+    target_vocabulary: int = 0  # the text may hold any id below this
     level: int = 0
+    crowd: list[int] = field(default_factory=lambda: [1])  # holds the number of requests in the current round
     meters: list[Meter] = field(default_factory=list)
 
     @property
@@ -49,11 +52,11 @@ class Request:
 
     def below(self, name: str, vocabulary: int) -> "Request":
         self.meters.append(Meter(name))
-        return replace(self, level=self.level + 1, vocabulary=min(vocabulary, self.vocabulary))
+        vocabulary, widest = min(vocabulary, self.vocabulary), max(self.target_vocabulary, self.vocabulary)
+        return replace(self, level=self.level + 1, vocabulary=vocabulary, target_vocabulary=widest)
 
     def noise(self, position: int) -> Noise:
-        """The target's noise for the token at `position`. Under `rejection`, no drafter may use it."""
-        return self.seed.fork(0, position)
+        return target_noise(self.seed, position)
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,9 @@ class Draft(ABC):
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
         """The text has grown by `tokens`. `scored` holds the verifier's logits, by path from the text before them."""
 
+    def close(self) -> None:  # noqa: B027 - optional
+        """The request has ended, or been cancelled, between two rounds. It is not called after an error."""
+
 
 class Drafter(ABC):
     """Shared by all requests. It may keep measured costs and calibration, but no text."""
@@ -98,3 +104,6 @@ class Drafter(ABC):
 
     @abstractmethod
     def start(self, request: Request) -> Draft: ...
+
+    def forget(self) -> None:  # noqa: B027 - optional
+        """Drop any cached prefix."""

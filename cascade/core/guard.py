@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -35,6 +35,10 @@ class GuardedDraft:
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
         with self._calling():
             self._draft.commit(tokens, scored)
+
+    def close(self) -> None:
+        with suppress(Exception):  # the answer is complete, and a drafter that cannot tidy up must not take it back
+            self._draft.close()
 
     @contextmanager
     def _calling(self) -> Iterator[None]:
@@ -69,8 +73,8 @@ class GuardedDraft:
     def _fault(self, parent: Node, child: Node) -> str | None:
         if not child.path or child.path[:-1] != parent.path:
             return "a node whose path does not continue its parent's, or a cycle"
-        if not (isinstance(child.token, int | np.integer) and 0 <= child.token < self.request.vocabulary):
-            return f"token {child.token!r}, which is not an id from 0 to {self.request.vocabulary - 1}"
+        if fault := token_fault(child.token, self.request.vocabulary):
+            return fault
         if not 0 <= child.share <= 1:
             return f"a chance of {child.share}, which is not from 0 to 1"
         if child.q is not None and not self.request.sampling.draws:
@@ -78,6 +82,11 @@ class GuardedDraft:
         if child.q is not None and not (_is_distribution(child.q) and child.q[child.token] > 0):
             return "a node whose q is not a distribution that holds its token"
         return None
+
+
+def token_fault(token: object, vocabulary: int) -> str | None:
+    valid = isinstance(token, int | np.integer) and 0 <= token < vocabulary
+    return None if valid else f"token {token!r}, which is not an id from 0 to {vocabulary - 1}"
 
 
 def _is_distribution(q: Distribution) -> bool:

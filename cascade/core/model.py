@@ -13,6 +13,13 @@ from cascade.core.logits import Logits
 class Storage(Protocol):
     """One sequence's keys and values, by slot."""
 
+    @property
+    def capacity(self) -> int:
+        """The slots that it has memory for."""
+
+    @property
+    def nbytes(self) -> int: ...
+
     def reserve(self, slots: int) -> None:
         """Make room for this many slots, keeping what is stored."""
 
@@ -57,6 +64,8 @@ class ModelInfo:
     context: int
     weight_bytes: int  # read by one pass
     max_rows: int  # in one pass
+    held_bytes: int = 0  # the embedding tables too
+    device: str = "cpu"
 
     def on(self, backend: str, max_rows: int) -> "ModelInfo":
         return replace(self, backend=backend, max_rows=max_rows)

@@ -55,3 +55,8 @@ class Noise:
         bits = _mix((ids.astype(np.uint64) + 1) * GOLDEN + self.key)
         uniform: NDArray[np.float64] = ((bits >> 12).view(np.int64) + 0.5) * 2.0**-52
         return uniform
+
+
+def target_noise(seed: Noise, position: int) -> Noise:
+    """The target's noise for the token at `position`. Under `rejection`, no drafter may use it."""
+    return seed.fork(0, position)

@@ -1,19 +1,28 @@
 """A stage: a model, with a drafter below it. The target and every transformer drafter take this same step."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cascade.core.cache import Cache
 from cascade.core.costs import Pace, PassCosts
 from cascade.core.distribution import Distribution
 from cascade.core.draft import Budget, Drafter, Request
 from cascade.core.guard import GuardedDraft
+from cascade.core.logits import Logits
 from cascade.core.model import Draws, Model, Segment
 from cascade.core.noise import Noise
 from cascade.core.schedule import Pass, Work
 from cascade.core.tree import Node, Path, descendants
 from cascade.core.verify import verify
+
+CONVERSATIONS = 2
+REWRITTEN = 4  # some chat templates end a prompt with a few tokens that they leave out of later turns
 
 
 class Stage:
@@ -22,26 +31,55 @@ class Stage:
     def __init__(self, model: Model, below: Drafter | None) -> None:
         self.model, self.below = model, below
         self.costs, self.pace = PassCosts(model.info.max_rows), Pace()
+        self.recent: deque[tuple[Sequence[int], Cache]] = deque(maxlen=CONVERSATIONS)  # finished requests' prompts
 
-    def budget(self, rows: int, depth: int, floor: float = 0.0) -> Budget:
-        """The terms for adding nodes to a pass of `rows` rows. Time is worth what this stage has been making of it."""
-        curve = self.costs.curve()
-        second = max(self.pace.rate(), 1 / curve[1] if curve[1] else 0.0)
-        rows = min(rows, (len(curve) - 1) // 2)
-        return Budget(depth, second * (curve[rows:] - curve[rows]), second, second * curve[rows], floor)
+    def resume(self, prompt: Sequence[int]) -> Cache:
+        """A cache for `prompt`, which starts from an earlier request's if it carries on that conversation."""
+        cache = Cache(self.model, prompt)
+        for entry in list(reversed(self.recent)):
+            kept = max(len(entry[0]) - REWRITTEN, 1)
+            if len(prompt) > len(entry[0]) and prompt[:kept] == entry[0][:kept]:
+                self.recent.remove(entry)
+                cache.inherit(entry[1])
+                break
+        return cache
+
+    def forget(self) -> None:
+        self.recent.clear()
+        if self.below:
+            self.below.forget()
 
 
 class Verifier:
     """One request's use of a stage. A step is `ask`, `score`, `verify`."""
 
     def __init__(
-        self, stage: Stage, request: Request, p: Callable[[Path], Distribution], noise: Callable[[Path], Noise]
+        self,
+        stage: Stage,
+        request: Request,
+        p: Callable[[Path], Distribution],
+        noise: Callable[[Path], Noise],
+        below: Drafter | None = None,  # in place of the stage's own
     ) -> None:
         self.stage, self.request, self._p, self._noise = stage, request, p, noise
-        self.cache = Cache(stage.model, request.prompt)
-        request.meter.model, below = stage.model.info, stage.below
+        self.cache = stage.resume(request.prompt)
+        request.meter.model, below = stage.model.info, below or stage.below
         self.draft = below and GuardedDraft(below, request.below(below.name, stage.model.info.vocabulary))
         self._step_began = 0.0
+
+    def seconds(self) -> NDArray[np.float64]:
+        """What a pass takes, by this request's rows, if every request in the round brings as many.
+
+        They then all face the same price for a row, so rows go to the likeliest nodes in the whole batch.
+        """
+        return self.stage.costs.curve(self.request.crowd[0])
+
+    def budget(self, rows: int, depth: int, floor: float = 0.0) -> Budget:
+        """The terms for adding nodes to a pass of `rows` rows. Time is worth what this stage has been making of it."""
+        curve = self.seconds()
+        second = max(self.stage.pace.rate() / self.request.crowd[0], 1 / curve[1] if curve[1] else 0.0)
+        rows = min(rows, (len(curve) - 1) // 2)
+        return Budget(depth, second * (curve[rows:] - curve[rows]), second, second * curve[rows], floor)
 
     def ask(self, stems: list[Node], budget: Budget) -> Work[None]:
         """Have the level below grow a tree from each stem."""
@@ -51,15 +89,16 @@ class Verifier:
 
     def score(self, stems: list[Node]) -> Work[None]:
         """Score the stems and all their nodes: in one pass, unless they or the unread text need more rows than fit."""
-        nodes, meter = list(descendants(stems)), self.request.meter
+        nodes = list(descendants(stems))
         for segment, outputs in self.cache.plan(node.path for node in (*stems, *nodes)):
-            asked = Pass(self.stage.model, self.stage.costs, self.request.level, self._with_draws(segment, outputs))
-            yield asked
-            self.cache.logits.update(zip(outputs, asked.logits, strict=True))
-            meter.rows += len(segment.tokens)
-        meter.passes += 1
+            yield from self._pass(segment, outputs)
+        self.request.meter.passes += 1
         if self.draft:
             self.draft.meter.proposed += len(nodes)
+
+    def read_some(self) -> Work[None]:
+        """Read as much of a long prompt as fits in one pass."""
+        yield from self._pass(*next(self.cache.plan([])))
 
     def verify(self, stem: Node) -> Iterator[tuple[int, Node | None]]:
         for token, node in verify(stem, self._p, self._noise):
@@ -69,16 +108,32 @@ class Verifier:
 
     def advanced(self, tokens: int) -> None:
         """End a step that took its likeliest stem this far."""
-        self.stage.pace.record(tokens, time.perf_counter() - self._step_began)
+        self.stage.pace.record(tokens * self.request.crowd[0], time.perf_counter() - self._step_began)
 
     def read_prompt_below(self) -> Work[None]:
         if self.draft:
             yield from self.draft.read_prompt(self.stage.costs.single())
 
-    def commit(self, tokens: Path) -> None:
+    def commit(self, tokens: Path, scored_above: Mapping[Path, Logits]) -> None:
+        """The level below hears what this stage scored; or, where a stage above scored the same node, what that did."""
         if self.draft:
-            self.draft.commit(tokens, self.cache.logits)
+            self.draft.commit(tokens, {**self.cache.logits, **scored_above})
         self.cache.commit(tokens)
+
+    def close(self, reusable: bool = True) -> None:
+        if reusable and self.cache.stored:
+            self.cache.logits = {}
+            self.stage.recent.append((self.request.prompt, copy(self.cache)))
+        if reusable and self.draft:
+            self.draft.close()
+        self.cache.release()
+
+    def _pass(self, segment: Segment, outputs: list[Path]) -> Work[None]:
+        asked = Pass(self.stage.model, self.stage.costs, self.request.level, self._with_draws(segment, outputs))
+        yield asked
+        self.cache.logits.update(zip(outputs, asked.logits, strict=True))
+        self.request.meter.rows += len(segment.tokens)
+        self.request.meter.cache_bytes = self.cache.storage.nbytes
 
     def _with_draws(self, segment: Segment, outputs: list[Path]) -> Segment:
         """Only the target samples from whole rows."""

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from cascade.errors import CascadeError
 from cascade.models.decoder import Decoder, Layer
 from cascade.models.ops import Activation, Array, Attention, Backend, Matrix, Norm, Rotary, Shape
 from cascade.models.tensors import Tensors
@@ -22,12 +21,20 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 # The other kinds change their frequencies as the text grows, so a node's keys would depend on the tree around it.
 ROPE_TYPES = ("default", "linear", "llama3", "yarn")
+CONTEXT_KEYS, NO_LIMIT = ("max_position_embeddings", "max_seq_len", "seq_length"), 2**20
 
 
-def require_supported(name: str, config: Any) -> None:
-    """Refuse a transformers config with any setting that these decoders do not implement."""
+def context_of(config: Any) -> int:
+    """The longest text. Rotary frequencies that change as a text grows limit it to where they first would."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    original = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
+    return int(original or next(filter(None, (getattr(config, key, None) for key in CONTEXT_KEYS)), NO_LIMIT))
+
+
+def unimplemented(config: Any) -> str | None:
+    """The settings of a transformers config that these decoders do not implement, if it has any."""
     if config.model_type not in READERS:
-        raise CascadeError(f"{name} has model_type {config.model_type!r}; supported are {', '.join(READERS)}")
+        return f"model_type {config.model_type!r}"
     rope = getattr(config, "rope_parameters", None) or {}
     activation = "activation_function" if config.model_type == "gpt2" else "hidden_act"
     settings = {
@@ -40,12 +47,11 @@ def require_supported(name: str, config: Any) -> None:
         "layer_types": set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"},
         "num_hidden_layers: 0": not config.num_hidden_layers,
     }
-    if refused := [setting for setting, used in settings.items() if used]:
-        raise CascadeError(f"{name} uses {' and '.join(refused)}, which is not implemented")
+    return " and ".join(setting for setting, used in settings.items() if used) or None
 
 
 def read_decoder(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
-    """`config` must have passed `require_supported`."""
+    """`config` must have nothing `unimplemented`."""
     return READERS[config.model_type](config, tensors, backend)
 
 

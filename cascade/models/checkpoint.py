@@ -7,13 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 from tqdm.auto import tqdm
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers.utils import logging
 
 from cascade.errors import CascadeError
-from cascade.models.tensors import Tensors
+from cascade.models.tensors import FileTensors, Tensors
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
@@ -28,6 +30,8 @@ class _NoBar(tqdm):  # type: ignore[misc]
 
 class Checkpoint:
     """A model's config, tokenizer and tensors. Weights are fetched only when first asked for."""
+
+    device: torch.device | None = None
 
     def __init__(self, name: str, progress: bool = False) -> None:
         self.name, self._progress = name, progress
@@ -57,7 +61,23 @@ class Checkpoint:
             return GenerationConfig.from_model_config(self.config)
 
     def tensors(self) -> Tensors:
-        return Tensors(self.name, self._weights())
+        return FileTensors(self.name, self._weights())
+
+    def unreadable(self) -> str | None:
+        return None
+
+    def module(self, dtype: str, device: torch.device) -> Any:
+        from transformers import AutoModelForCausalLM  # takes a second, which the fast paths need not spend
+
+        self.tensors()
+        with self._reading("the model"):
+            safely = {"use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
+            model, info = AutoModelForCausalLM.from_pretrained(self.folder, dtype=dtype, **safely)
+        if info["missing_keys"]:  # transformers would fill them with random numbers
+            raise CascadeError(
+                f"{self.name} has no tensor {min(info['missing_keys'])}, which its config.json calls for"
+            )
+        return model.to(device).eval()
 
     def identity(self) -> str:
         """Changes when the weights do."""
@@ -104,9 +124,23 @@ class Checkpoint:
     @contextmanager
     def _reading(self, what: str) -> Iterator[None]:
         try:
-            yield
+            with _quiet():
+                yield
         except Exception as error:  # transformers and tokenizers raise every kind, down to plain Exception
             raise CascadeError(f"cannot read {what} of {self.name}: {' '.join(str(error).split())[:300]}") from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """transformers has no way to silence one call, so its settings are put back afterwards."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda make, arguments, options: make(*arguments, **{**options, "disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(hook)
 
 
 def _has_tokenizer(folder: Path) -> bool:

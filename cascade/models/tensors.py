@@ -1,6 +1,8 @@
-"""A checkpoint's safetensors files, read one tensor at a time."""
+"""A model's tensors, read one at a time."""
 
 import math
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,42 +14,66 @@ from cascade.errors import CascadeError
 DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
-class Tensors:
+class Tensors(ABC):
     """Tensors by name, less the base model's prefix, which some checkpoints have and some lack."""
 
-    def __init__(self, name: str, files: Sequence[Path]) -> None:
+    def __init__(self, name: str, entries: Sequence[tuple[str, str, int]]) -> None:
+        """Each entry has a tensor's key, its type and its number of elements."""
         self.name = name
         self.on_read: Callable[[int], None] = lambda elements: None
-        self._places: dict[str, tuple[Path, str]] = {}
-        elements: dict[str, int] = {}
+        self._keys = {key.removeprefix("model.").removeprefix("transformer."): key for key, _, _ in entries}
+        elements: Counter[str] = Counter()
+        for _, dtype, count in entries:
+            elements[dtype] += count
+        self.elements, self.dtype = elements.total(), max(elements, key=elements.__getitem__, default="none")
+        if self.dtype not in DTYPES.values():
+            raise CascadeError(f"{name} has weights of type {self.dtype}; supported are {', '.join(DTYPES.values())}")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._keys
+
+    def read(self, name: str, *shape: int) -> torch.Tensor:
+        if name not in self._keys:
+            raise CascadeError(f"{self.name} has no tensor {name}, which its config.json calls for")
+        tensor = self._fetch(self._keys[name])
+        if tensor.shape != shape:
+            raise CascadeError(
+                f"{name} of {self.name} has shape {tuple(tensor.shape)}, but config.json implies {shape}"
+            )
+        self.on_read(tensor.numel())
+        return tensor
+
+    @abstractmethod
+    def _fetch(self, key: str) -> torch.Tensor: ...
+
+
+class FileTensors(Tensors):
+    def __init__(self, name: str, files: Sequence[Path]) -> None:
+        self._files: dict[str, Path] = {}
+        entries = []
         for path in files:
             try:
                 with safe_open(path, "pt") as file:
                     for key in file.keys():  # noqa: SIM118 - the file is not iterable
-                        self._places[key.removeprefix("model.").removeprefix("transformer.")] = path, key
-                        header = file.get_slice(key)
-                        elements[header.get_dtype()] = elements.get(header.get_dtype(), 0) + math.prod(
-                            header.get_shape()
+                        header, self._files[key] = file.get_slice(key), path
+                        entries.append(
+                            (key, DTYPES.get(header.get_dtype(), header.get_dtype()), math.prod(header.get_shape()))
                         )
             except (OSError, SafetensorError) as error:
                 raise CascadeError(f"cannot read {path.name} of {name}: {error}") from error
-        self.elements = sum(elements.values())
-        commonest = max(elements, key=elements.__getitem__, default="none")
-        if commonest not in DTYPES:
-            raise CascadeError(f"{name} has weights of type {commonest}; supported are {', '.join(DTYPES)}")
-        self.dtype = DTYPES[commonest]
+        super().__init__(name, entries)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._places
-
-    def read(self, name: str, *shape: int) -> torch.Tensor:
+    def _fetch(self, key: str) -> torch.Tensor:
         """A view of the file. Each has its own mapping, so that its pages leave memory with it."""
-        if name not in self._places:
-            raise CascadeError(f"{self.name} has no tensor {name}, which its config.json calls for")
-        path, key = self._places[name]
-        with safe_open(path, "pt") as file:
+        with safe_open(self._files[key], "pt") as file:
             tensor: torch.Tensor = file.get_tensor(key)
-        if tensor.shape != shape:
-            raise CascadeError(f"{key} of {self.name} has shape {tuple(tensor.shape)}, but config.json implies {shape}")
-        self.on_read(tensor.numel())
         return tensor
+
+
+class ModuleTensors(Tensors):
+    def __init__(self, name: str, module: torch.nn.Module) -> None:
+        self._weights = dict(module.named_parameters())  # a tied head appears once
+        super().__init__(name, [(k, str(w.dtype).removeprefix("torch."), w.numel()) for k, w in self._weights.items()])
+
+    def _fetch(self, key: str) -> torch.Tensor:
+        return self._weights[key].detach()

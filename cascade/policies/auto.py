@@ -35,7 +35,7 @@ class Experience:
 
 
 class Auto(Policy):
-    width, adaptive = 6, True
+    width, adaptive = 8, True
 
     def __init__(self, experience: Experience) -> None:
         self._experience = experience
@@ -83,7 +83,7 @@ class Auto(Policy):
         self._reprice()
         bar = self._row_price(0) if self.drawn else self._weigh(self._offered)[1]
         bars = np.full((len(leaves), 1), max(bar, self.budget.floor))
-        bars[1:] = max(bars[0, 0], self.bar)
+        bars[1:] = max(bars[0, 0], self.bar / 2)
         counts, sums = self._experience.children
         gains = np.maximum(np.outer([leaf.chance for leaf in leaves], sums) - bars * counts, 0).sum(1)
         profits = gains.cumsum() - self._markup * self.budget.second * seconds[1 : len(leaves) + 1]

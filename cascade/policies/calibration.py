@@ -1,12 +1,15 @@
 """Chances of acceptance, learned from what the target goes on to write."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import mul
 
 import numpy as np
 
+from cascade.core.tree import Path
+
 Features = Sequence[float]
+Offer = Mapping[int, Features]  # the candidates for one position
 PRIOR_STRENGTH = 20.0  # the starting weights count for about this many unit examples
 MEMORY = 0.998  # of past examples, at each token
 DOUBT, SUREST = 6, 0.99  # a drafter with no record is wrong at least one time in DOUBT, however sure it is
@@ -33,6 +36,16 @@ class Calibration:
         scale = trust / max(sum(chances), 1.0)
         ceiling = min(1 - 1 / (DOUBT + self._record), SUREST)
         return [min(chance * scale, ceiling) for chance in chances]
+
+    def rank(self, offer: Offer) -> list[tuple[int, float]]:
+        """The candidates with their chances, best first."""
+        return sorted(zip(offer, self.shares(list(offer.values())), strict=True), key=lambda pair: -pair[1])
+
+    def learn_along(self, tokens: Path, offer_at: Callable[[Path], Offer]) -> None:
+        """The text has grown by `tokens`: learn from what was offered for each of them."""
+        offers = [(offer_at(tokens[:index]), token) for index, token in enumerate(tokens)]
+        examples = [(features, offered == token) for offer, token in offers for offered, features in offer.items()]
+        self.learn(examples, len(tokens))
 
     def learn(self, examples: Sequence[tuple[Features, bool]], tokens: int) -> None:
         """Take one Newton step on the candidates for `tokens` positions, each with whether it came true."""

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from cascade import Cascade
-from cascade.cli.terminal import printable
+from cascade.safety import printable
 
 
 def test_text_goes_to_stdout_and_statistics_to_stderr(cascade, config):

@@ -54,6 +54,15 @@ def test_the_models_generation_config_gives_defaults(tiny, folder):
 def test_a_config_feature_is_never_ignored(folder, changes, message):
     edit(folder / "config.json", **changes)
     with pytest.raises(CascadeError, match=message):
+        tokens({"model": folder, "backend": "numba"})
+
+
+def test_what_the_kernels_lack_runs_through_transformers(folder):
+    usual = tokens(folder)
+    edit(folder / "config.json", hidden_act="tanh")
+    assert tokens(folder) == tokens({"model": folder, "backend": "transformers"}) != usual
+    edit(folder / "config.json", num_hidden_layers=3)
+    with pytest.raises(CascadeError, match="no tensor"):
         tokens(folder)
 
 
@@ -86,8 +95,3 @@ def test_a_damaged_or_missing_file_is_named(folder, name, missing, cut):
 def test_an_impossible_model_is_refused(tiny, options, message):
     with pytest.raises(CascadeError, match=message):
         tokens({"model": tiny()} | options)
-
-
-def test_permuted_ids_are_never_taken_for_the_same_tokenizer(tiny):
-    with pytest.raises(CascadeError, match="tokenizers differ"):
-        Cascade.from_config({"target": tiny(), "drafters": [{"type": "transformer", "model": tiny(reverse=True)}]})

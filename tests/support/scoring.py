@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cascade.config import ModelConfig
-from cascade.plugins import Workshop
+from cascade.workshop import Workshop
 
 
 def load(folder, threads=None, **options):

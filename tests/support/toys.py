@@ -31,6 +31,8 @@ class Clock:
 
 
 class ToyStorage(list):
+    nbytes = 0
+
     def reserve(self, slots):
         self.extend([None] * (slots - len(self)))
 

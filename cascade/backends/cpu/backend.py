@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -67,7 +68,7 @@ class CpuBackend:
     def bind(self, name: str, decoder: Decoder) -> CpuModel:
         shape = decoder.shape
         info = ModelInfo(name, "numba", self.dtype, shape.vocabulary, shape.context, self._weight_bytes, MAX_ROWS)
-        return CpuModel(info, decoder, self.kernels, self.threads)
+        return CpuModel(replace(info, held_bytes=self._arena.used), decoder, self.kernels, self.threads)
 
     def _take(self, shape: tuple[int, ...], dtype: torch.dtype) -> tuple[NDArray[np.uint8], torch.Tensor]:
         data = self._arena.take(int(np.prod(shape)) * dtype.itemsize)

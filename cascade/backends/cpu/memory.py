@@ -28,13 +28,13 @@ class Arena:
 
     def __init__(self) -> None:
         self._free = aligned(0)
-        self._used = 0
+        self.used = 0
 
     def take(self, size: int) -> NDArray[np.uint8]:
+        self.used += size
         if size >= SLAB_BYTES // 4:
             return aligned(size)
         if size > len(self._free):
-            self._free = aligned(min(SLAB_BYTES, max(size, self._used)))
-        self._used += size
+            self._free = aligned(min(SLAB_BYTES, self.used))
         taken, self._free = self._free[:size], self._free[round_up(size, LINE) :]
         return taken

@@ -50,7 +50,7 @@ class CpuStorage:
         halves = data.reshape(heads, 2, capacity * size)
         self._keys: NDArray[Any] = halves[:, 0].reshape(heads, capacity // panel, size, panel)
         self._values: NDArray[Any] = halves[:, 1].reshape(heads, size // panel, capacity, panel)
-        self.capacity, self.address = capacity, address(data)
+        self.capacity, self.address, self.nbytes = capacity, address(data), data.nbytes
 
 
 class CpuModel:

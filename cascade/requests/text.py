@@ -1,6 +1,7 @@
 """Turns tokens into text as they come, holding back only what may yet change."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 CONTEXT = 4  # tokens decoded before the new ones: enough for one character's bytes, and for SentencePiece's spaces
@@ -47,3 +48,15 @@ class TextStream:
     def _decode(self, first: int = 0) -> str:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return str(self._tokenizer.decode(self._window[first:], **options))
+
+
+def spans(tokenizer: Any, text: str, tokens: Sequence[int], origins: Sequence[int]) -> list[tuple[str, int]]:
+    """Cut a chunk's text by token, each piece with its origin. Text held back earlier goes to the first token."""
+    stream, lengths = TextStream(tokenizer, tokens[:1], ()), [len(text)]
+    for token in tokens[1:]:
+        stream.push(token)
+        lengths.append(len(stream.take(final=False)))
+    lengths[0] = max(len(text) - sum(lengths[1:]), 0)
+    ends = list(accumulate(lengths))
+    pieces = (text[start:end] for start, end in pairwise([0, *ends]))
+    return [(piece, origin) for piece, origin in zip(pieces, origins or [0], strict=True) if piece]

@@ -3,7 +3,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
-from cascade.text import TextStream
+from cascade.requests.text import TextStream
 from tests.support.tiny import byte_tokenizer
 
 

@@ -4,8 +4,14 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import torch
+
 from cascade.errors import CascadeError
-from cascade.models.checkpoint import Checkpoint
+from cascade.models.architectures import context_of
+from cascade.models.sources import Source
+from cascade.requests.grammar import Grammars
+from cascade.requests.options import text_of
 
 Prompt = str | Sequence[int]
 Messages = Sequence[Mapping[str, Any]]
@@ -13,12 +19,14 @@ CHARACTERS_A_TOKEN = 32  # a text with more than this for every position is refu
 
 
 class Prompter:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.name, self.tokenizer = checkpoint.name, checkpoint.tokenizer
+    def __init__(self, source: Source) -> None:
+        self.name, self.tokenizer = source.name, source.tokenizer
         if self.tokenizer is None:
             raise CascadeError(f"{self.name} has no tokenizer files")
-        self.vocabulary, self.context = checkpoint.config.vocab_size, checkpoint.config.max_position_embeddings
-        ends = checkpoint.generation.eos_token_id
+        config = source.config.get_text_config()
+        self.vocabulary, self.context = config.vocab_size, context_of(config)
+        self.grammars = Grammars(self.tokenizer, self.vocabulary)
+        ends = source.generation.eos_token_id
         ends = self.tokenizer.eos_token_id if ends is None else ends
         self.end_ids = frozenset(ends if isinstance(ends, list) else [ends]) - {None}
 
@@ -30,6 +38,8 @@ class Prompter:
         try:
             if isinstance(prompt, bytes | Mapping) or not isinstance(prompt, Iterable):
                 raise TypeError
+            if isinstance(prompt, torch.Tensor | np.ndarray):  # as a tokenizer returns them: one row
+                prompt = (prompt[0] if prompt.ndim == 2 and len(prompt) == 1 else prompt).tolist()
             return self._checked([operator.index(token) for token in prompt])
         except TypeError:
             raise CascadeError(f"a prompt is a string or a list of token ids, not {prompt!r:.60}") from None
@@ -39,6 +49,7 @@ class Prompter:
             raise CascadeError(f"{self.name} has no chat template; give it a plain prompt instead")
         if isinstance(messages, str) or not isinstance(messages, Sequence) or not messages:
             raise CascadeError("messages must be a list of one or more {'role': ..., 'content': ...}")
+        messages = [{**m, "content": text_of(m.get("content"))} if isinstance(m, Mapping) else m for m in messages]
         for index, message in enumerate(messages):
             valid = isinstance(message, Mapping) and isinstance(message.get("role"), str)
             if not (valid and (isinstance(message.get("content"), str) or message.get("tool_calls"))):
@@ -49,15 +60,24 @@ class Prompter:
             raise CascadeError(f"the chat template of {self.name} refused the messages: {error}") from error
         return self._checked(self._tokenise(text, special=False))
 
-    def _tokenise(self, text: str, special: bool) -> list[int]:
+    def encode_turn(self, prompt: str | Messages, raw: bool = False) -> list[int]:
+        """What the commands do with a prompt: text becomes a user's turn, if the model has a chat template."""
+        if isinstance(prompt, str) and (raw or not self.tokenizer.chat_template):
+            return self.encode(prompt)
+        return self.encode_chat([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)
+
+    def encode_prediction(self, text: str) -> list[int]:
+        return [token for token in self._tokenise(text, special=False, what="prediction") if token < self.vocabulary]
+
+    def _tokenise(self, text: str, special: bool, what: str = "prompt") -> list[int]:
         if len(text) > CHARACTERS_A_TOKEN * self.context:
             raise CascadeError(
-                f"the prompt has {len(text)} characters, too many for a context of {self.context} tokens"
+                f"the {what} has {len(text)} characters, too many for a context of {self.context} tokens"
             )
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise CascadeError(f"the prompt is not valid Unicode at character {error.start}") from None
+            raise CascadeError(f"the {what} is not valid Unicode at character {error.start}") from None
         return list(self.tokenizer.encode(text, add_special_tokens=special, verbose=False))
 
     def _checked(self, ids: list[int]) -> list[int]:

@@ -1,0 +1,1 @@
+"""Answers a file of prompts, on this machine or on Ray."""

@@ -1,0 +1,1 @@
+"""Measuring and checking cascades: `compare`, `tune` and `check`."""

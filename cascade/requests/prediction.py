@@ -1,0 +1,74 @@
+"""Drafts from text that the caller expects, such as the file being edited."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from cascade.core.draft import Budget, Draft, Drafter, Request
+from cascade.core.guard import GuardedDraft
+from cascade.core.logits import Logits
+from cascade.core.schedule import Work
+from cascade.core.tree import Node, Path
+from cascade.policies.auto import Auto, Experience
+from cascade.policies.guessing import Candidates, grow_guesses
+
+ANCHOR = 3  # tokens that must match to find the place again after a difference
+TRUSTED = 3  # with a shorter match, the config's own drafters do better
+
+
+class Prediction(Drafter):
+    """One request's. It stands above the config's drafters, which take over wherever the answer departs from it."""
+
+    name = "prediction"
+
+    def __init__(self, tokens: Sequence[int], below: Drafter | None) -> None:
+        self.tokens, self.below = tokens, below
+
+    def start(self, request: Request) -> Draft:
+        return _Following(self.tokens, request, self.below)
+
+
+class _Following(Draft):
+    def __init__(self, tokens: Sequence[int], request: Request, below: Drafter | None) -> None:
+        self._tokens, self._policy = tokens, Auto(Experience())
+        self._below = below and GuardedDraft(below, request.below(below.name, request.vocabulary))
+        self._places: dict[Path, list[int]] = defaultdict(list)  # where each run of ANCHOR tokens ends
+        for end in range(ANCHOR, len(tokens)):
+            self._places[tuple(tokens[end - ANCHOR : end])].append(end)
+        self._recent: Path = ()
+        self._next = self._matched = 0  # the place in the prediction, and how many tokens before it have matched
+        self._lost = False
+
+    def read_prompt(self, pass_seconds: float) -> Work[None] | None:
+        return self._below.read_prompt(pass_seconds) if self._below else None
+
+    def propose(self, stems: list[Node], budget: Budget) -> Work[None] | None:
+        following = not self._lost and self._next < len(self._tokens)
+        if self._below and not (following and self._matched >= TRUSTED):
+            return self._below.propose(stems, budget)
+        if following:
+            grow_guesses(stems, replace(budget, floor=0.0), self._policy, self._candidates)
+        return None
+
+    def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
+        if self._below:
+            self._below.commit(tokens, scored)
+        for token in tokens:
+            self._recent = (*self._recent, token)[-ANCHOR:]
+            if not self._lost and self._next < len(self._tokens) and self._tokens[self._next] == token:
+                self._next, self._matched = self._next + 1, self._matched + 1
+            elif places := self._places.get(self._recent):  # the nearest ahead, or else the last
+                self._next = places[min(bisect_left(places, self._next), len(places) - 1)]
+                self._matched, self._lost = ANCHOR, False
+            else:
+                self._matched, self._lost = 0, True
+
+    def close(self) -> None:
+        if self._below:
+            self._below.close()
+
+    def _candidates(self, path: Path) -> Candidates:
+        """By the rule of succession, a match of n tokens goes on with chance (n + 1) / (n + 2)."""
+        place, matched = self._next + len(path), self._matched + len(path)
+        return [(self._tokens[place], (matched + 1) / (matched + 2))] if place < len(self._tokens) else []

@@ -1,0 +1,161 @@
+import json
+
+import numpy as np
+import pydantic
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from cascade import CascadeError
+from tests.support.tiny import END
+
+PROMPT, LENGTH = [5, 6, 7, 5, 6], 40
+
+
+@pytest.fixture(scope="module")
+def module(tiny):
+    return AutoModelForCausalLM.from_pretrained(tiny())
+
+
+def tokens(llm, **options):
+    return llm.generate(PROMPT, **{"max_new_tokens": LENGTH} | options).token_ids
+
+
+def test_options_change_the_text_as_they_do_in_transformers(engines, module):
+    usual = tokens(engines[0])
+    for options in (
+        {"repetition_penalty": 5.0},
+        {"repetition_penalty": 0.2},
+        {"no_repeat_ngram_size": 1},
+        {"no_repeat_ngram_size": 2, "repetition_penalty": 0.2},
+        {"suppress_tokens": usual[:3]},
+        {"bad_words_ids": [usual[2:4], usual[9:10]]},
+        {"eos_token_id": usual[5]},
+        {"eos_token_id": [usual[2], usual[4]], "min_new_tokens": 9},
+    ):
+        expected = module.generate(torch.tensor([PROMPT]), max_new_tokens=LENGTH, **options)[0, len(PROMPT) :].tolist()
+        assert expected != usual
+        assert [tokens(llm, **options) for llm in engines] == [expected] * len(engines), options
+
+
+def test_openais_penalties_and_bias(engines):
+    for llm in engines:
+        assert len(set(tokens(llm, presence_penalty=100, min_new_tokens=LENGTH))) == LENGTH
+        assert tokens(llm, logit_bias={"9": 100}) == [9] * LENGTH
+        assert tokens(llm, logit_bias={9: 350}, frequency_penalty=100).count(9) == 4
+        assert tokens(llm, logit_bias={END: 100, 3: float("-inf")}, min_new_tokens=3)[3:] == [END]
+
+
+def test_other_names_mean_the_same(engines):
+    llm = engines[0]
+    assert llm.generate(PROMPT, max_tokens=3).token_ids == tokens(llm)[:3]
+    assert tokens(llm, do_sample=False, temperature=2) == tokens(llm)
+    assert tokens(llm, do_sample=True, seed=1) == tokens(llm, temperature=1, seed=1) != tokens(llm)
+    assert llm.generate(torch.tensor([PROMPT]), max_new_tokens=LENGTH).token_ids == tokens(llm)
+
+
+def test_a_stateful_processor_sees_what_it_sees_in_plain_decoding(engines):
+    def calls(llm):
+        seen = []
+
+        def processor(ids, scores):
+            seen.append((ids.tolist(), scores.sum().item()))
+            scores[0, len(seen)] += 3
+            return scores
+
+        return tokens(llm, logits_processor=[processor]), seen
+
+    expected = calls(engines[0])
+    assert len(expected[1]) == len(expected[0])
+    assert all(calls(llm) == expected for llm in engines[1:])
+
+
+def test_logprobs_match_a_teacher_forced_pass(engines, module):
+    for llm in engines:
+        output = llm.generate(PROMPT, max_new_tokens=20, temperature=0.5, top_k=9, seed=1, logprobs=2)
+        with torch.no_grad():
+            rows = module(torch.tensor([PROMPT + output.token_ids])).logits[0, len(PROMPT) - 1 : -1].log_softmax(-1)
+        for entry, token, row in zip(output.logprobs, output.token_ids, rows, strict=True):
+            assert (entry.token_id, entry.logprob) == (token, pytest.approx(row[token].item(), abs=1e-4))
+            assert [token for token, _ in entry.top] == row.topk(2).indices.tolist()
+
+
+class Answer(pydantic.BaseModel, extra="forbid"):
+    good: bool
+    stars: int = pydantic.Field(ge=1, le=5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_schema_is_obeyed_whatever_drafts(engines, seed):
+    openai = {"type": "json_schema", "json_schema": {"name": "a", "schema": Answer.model_json_schema()}}
+    outputs = [llm.generate(PROMPT, json_schema=Answer, temperature=1, seed=seed) for llm in engines]
+    outputs.append(engines[0].generate(PROMPT, response_format=openai, temperature=1, seed=seed))
+    assert {(output.text, output.finish_reason) for output in outputs} == {(outputs[0].text, "stop")}
+    assert Answer(**json.loads(outputs[0].text))
+
+
+def nested(depth):
+    schema = {}
+    for _ in range(depth):
+        schema = {"items": schema}
+    return schema
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"json_schema": {"type": "nonsense"}}, "json_schema"),
+        ({"json_schema": nested(5000)}, "may nest 64 deep"),
+        ({"json_schema": {"enum": list(range(10**6))}}, "200,000 items"),
+        ({"response_format": {"type": "xml"}}, "response_format"),
+        ({"logit_bias": {999: 1}}, "logit_bias holds token 999"),
+        ({"logit_bias": {1: float("nan")}}, "logit_bias"),
+        ({"suppress_tokens": list(range(END + 1))}, "leave no token"),
+        ({"logits_processor": lambda ids, scores: None}, "must return a tensor"),
+        ({"logits_processor": lambda ids, scores: 1 / 0}, "ZeroDivisionError"),
+        ({"max_tokens": 1, "max_new_tokens": 2}, "twice"),
+    ],
+)
+def test_a_bad_option_is_named_and_the_engine_goes_on(engines, options, message):
+    with pytest.raises(CascadeError, match=message):
+        engines[2].generate(PROMPT, **options)
+    assert tokens(engines[2]) == tokens(engines[0])
+
+
+def test_a_prediction_is_followed_again_after_an_edit(engines):
+    ascii_only = {"suppress_tokens": list(range(94, END + 1)), "temperature": 3, "seed": 1, "max_new_tokens": 200}
+    text = engines[0].generate(PROMPT, **ascii_only).text
+    for llm in engines[0], engines[3]:
+        output = llm.generate(PROMPT, prediction=text[:60] + "an edit" + text[70:], **ascii_only)
+        assert output.text == text
+        assert output.stats.stages[1].name == "prediction"
+        assert min(output.origins[:60].count(1), output.origins[-60:].count(1)) > 20
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_options_and_stopping_points_never_differ_from_plain_decoding(engines, seed):
+    rng = np.random.default_rng(seed)
+    prompt = rng.integers(94, size=rng.integers(1, 20)).tolist()
+    menu = {
+        "temperature": [0, 0.5, 1.5],
+        "top_k": [1, 20],
+        "top_p": [0.3, 0.95],
+        "min_p": [0.1],
+        "repetition_penalty": [0.7, 1.5],
+        "presence_penalty": [-1, 2],
+        "frequency_penalty": [1],
+        "logit_bias": [{END: 4}, {5: 3}],
+        "min_new_tokens": [5],
+        "logprobs": [0, 3],
+    }
+    options = {key: values[rng.integers(len(values))] for key, values in menu.items() if rng.random() < 0.4}
+    options |= {"seed": seed, "max_new_tokens": int(rng.integers(40))}
+    free = engines[0].generate(prompt, **options)
+    start = int(rng.integers(len(free.text) + 1))
+    endings = {"stop": free.text[start : start + 2] or "x"}, {"stop_token_ids": free.token_ids[start : start + 1]}, {}
+    options |= endings[rng.integers(3)]
+    expected = engines[0].generate(prompt, **options)
+    for llm in engines[1:]:
+        output = llm.generate(prompt, prediction=free.text if rng.random() < 0.3 else None, **options)
+        for part in "text", "token_ids", "finish_reason", "logprobs":
+            assert getattr(output, part) == getattr(expected, part)
