@@ -112,7 +112,7 @@ class ModuleModel:
                 ]
             storage.layers = grown
             logits += list(found)
-        return logits[len(logits) - segment.outputs :]
+        return list(logits[len(logits) - segment.outputs :])
 
     def _call(self, past: list[tuple[Tensor, Tensor]], segment: Segment, rows: slice, mask: Any) -> tuple[Any, Any]:
         """The keys and values with these rows' added, and the logits of at least the rows that need them."""

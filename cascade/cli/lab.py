@@ -65,14 +65,14 @@ def compare(
 
 
 def _print_tables(result: "Comparison") -> None:
-    from cascade.lab.table import COLUMNS, cells, details
+    from cascade.lab.table import PARTS, cells
 
     console = Console()
     console = console if console.is_terminal else Console(width=160)
     categories = list(result.arms[0].categories)
     for category in [*(categories if len(categories) > 1 else []), None]:
         rows = [(arm.name, arm.categories[category] if category else arm.overall) for arm in result.arms]
-        for columns, make in (COLUMNS, cells), (("accepted by depth", "passes by stage"), details):
+        for columns, make in PARTS:
             title = Text(printable(category or "all prompts"), "bold") if make is cells else None
             table = Table("arm", *columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
             for column in table.columns:

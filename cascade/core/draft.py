@@ -1,7 +1,7 @@
 """What a drafter is, and what it is told."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -43,6 +43,7 @@ class Request:
     vocabulary: int  # every proposed id must be below this
     target_vocabulary: int = 0  # the text may hold any id below this
     level: int = 0
+    ends: Collection[int] = ()  # tokens that end the answer
     crowd: list[int] = field(default_factory=lambda: [1])  # holds the number of requests in the current round
     meters: list[Meter] = field(default_factory=list)
 
@@ -68,11 +69,16 @@ class Budget:
     second: float  # the cost of a second spent drafting
     base: float  # the cost of the verifier's pass with no nodes
     floor: float = 0.0  # a node with a smaller chance is of no use
+    ends: Collection[int] = ()  # nothing follows these tokens
 
     @property
     def nodes(self) -> int:
         """How many nodes fit in one pass."""
         return len(self.prices) - 1
+
+    def room(self, node: Node) -> int:
+        """How many levels below `node` could be of use."""
+        return 0 if node.path and node.token in self.ends else self.depth - len(node.path)
 
     def within(self, depth: int) -> "Budget":
         return self if self.depth <= depth else replace(self, depth=depth)

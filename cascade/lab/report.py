@@ -9,7 +9,7 @@ from markupsafe import Markup
 from cascade.core.tree import descendants
 from cascade.lab import charts, table
 from cascade.lab.compare import OVERALL, Comparison
-from cascade.lab.figures import Figures, accepted_path
+from cascade.lab.figures import accepted_path
 from cascade.requests.text import spans
 from cascade.results import Chunk, short_name
 from cascade.safety import printable
@@ -36,7 +36,7 @@ def render(comparison: Comparison) -> str:
     }
     categories = list(arms[0].categories) if len(arms[0].categories) > 1 else []
     tables = {
-        category: [(arm.name, *_row(arm.categories.get(category, arm.overall))) for arm in arms]
+        category: [(arm.name, arm.categories.get(category, arm.overall)) for arm in arms]
         for category in (OVERALL, *categories)
     }
     environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=_as_text)
@@ -45,7 +45,7 @@ def render(comparison: Comparison) -> str:
         comparison=comparison,
         # matplotlib has escaped all the text inside.
         charts={title: Markup(charts.svg(draw, 5.6, height)) for title, draw in drawings.items()},
-        columns=[*table.COLUMNS, "accepted by depth", "passes by stage"],
+        parts=table.PARTS,
         tables=tables,
         shown=shown.name,
         prompt=prompt if isinstance(prompt, str) else str(prompt[-1].get("content")),
@@ -53,10 +53,6 @@ def render(comparison: Comparison) -> str:
         stages=[short_name(stage.name) for stage in shown.overall.stages],
         colour=charts.colour,
     )
-
-
-def _row(values: Figures) -> list[str]:
-    return [*table.cells(values), *table.details(values)]
 
 
 def _as_text(value: object) -> object:
@@ -70,6 +66,10 @@ def _variety(origins: list[int]) -> tuple[int, int]:
 def _interest(chunk: Chunk) -> tuple[bool, int, int]:
     """A round that fits the page, and shows several stages and a choice of branches."""
     nodes = list(descendants([chunk.tree]))
-    fits = len(nodes) <= READABLE_NODES and all(len(node.path) <= READABLE_DEPTH for node in nodes)
+    fits = (
+        not chunk.finish_reason
+        and len(nodes) <= READABLE_NODES
+        and all(len(node.path) <= READABLE_DEPTH for node in nodes)
+    )
     leaves = sum(not node.children for node in nodes)
     return fits, len({node.origin for node in nodes}), min(leaves, 4) * min(len(accepted_path(chunk)), 4)

@@ -26,3 +26,6 @@ def details(values: Figures) -> list[str]:
         for stage in values.stages
     )
     return [" ".join(f"{share:.0%}" for share in values.acceptance_by_depth[:6]), ", ".join(stages)]
+
+
+PARTS = (COLUMNS, cells), (("accepted by depth", "passes by stage"), details)

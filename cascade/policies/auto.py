@@ -51,7 +51,7 @@ class Auto(Policy):
         self._spent, self._markup = 0.0, 1.0
 
     def reach(self, node: Node) -> int:
-        return min(self.budget.depth - len(node.path), self.budget.nodes - node.depth)
+        return min(self.budget.room(node), self.budget.nodes - node.depth)
 
     def admits(self, parent: Node, rank: int, share: float) -> bool:
         chance = parent.chance * share

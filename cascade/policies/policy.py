@@ -55,7 +55,7 @@ class FixedShape(Policy):
         self._branching, self.width = branching, max(branching)
 
     def reach(self, node: Node) -> int:
-        return min(len(self._branching) - node.depth, self.budget.depth - len(node.path))
+        return min(len(self._branching) - node.depth, self.budget.room(node))
 
     def admits(self, parent: Node, rank: int, share: float) -> bool:
         return rank < self._branching[parent.depth]

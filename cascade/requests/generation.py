@@ -39,7 +39,7 @@ class Generation:
 
     def start(self, target: Stage, crowd: list[int]) -> None:
         seed = Noise().fork(secrets.randbits(64) if self._options.seed is None else self._options.seed)
-        request = Request(self.prompt, self._sampling, seed, target.model.info.vocabulary, crowd=crowd)
+        request = Request(self.prompt, self._sampling, seed, target.model.info.vocabulary, ends=self._ends, crowd=crowd)
         below = Prediction(self._prediction, target.below) if self._prediction else None
         self.decoding = Decoding(target, request, self._options.max_new_tokens, self._distribution, self._take, below)
 

@@ -16,10 +16,16 @@ OTHERS = {
     "gpt_neox": LLAMA,
     "opt": LLAMA | {"ffn_dim": 32, "word_embed_proj_dim": 48},
     "bloom": {"hidden_size": 48, "n_layer": 2, "n_head": 4},
-    "gpt_neo": {"hidden_size": 48, "num_layers": 2, "num_heads": 4, "window_size": 8, "attention_types": [[["global", "local"], 1]]},
+    "gpt_neo": {
+        "hidden_size": 48,
+        "num_layers": 2,
+        "num_heads": 4,
+        "window_size": 8,
+        "attention_types": [[["global", "local"], 1]],
+    },
     "mixtral": LLAMA | {"num_local_experts": 4, "intermediate_size": 32},
     "mistral": LLAMA | {"sliding_window": 8},
-}  # fmt: skip
+}
 TREE = {"policy": "tree", "branching": [3, 2, 1]}
 PROMPT = [5, 9, 2, 9, 4]
 

@@ -1,0 +1,154 @@
+"""What each way of asking costs, as ratios in one run: `python -m benchmarks.usage PART`."""
+
+import argparse
+import inspect
+import itertools
+import textwrap
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import psutil
+import torch
+from transformers import AutoModelForCausalLM
+
+from cascade import Cascade
+from cascade.lab.arms import Arm, build_arms, encode_rows, prompt_rows, with_drafters
+from cascade.lab.compare import race
+from cascade.lab.trials import run_trial, speed, warm_up
+from cascade.models.sources import LoadedModel
+from cascade.workshop import Workshop
+
+
+def plain_and_staged(config: str) -> tuple[Cascade, Cascade]:
+    plain, staged = (arm.llm for arm in build_arms([config], ["cascade"], progress=True))
+    for llm in plain, staged:
+        warm_up(llm, {})
+    return plain, staged
+
+
+def sampling(config: str, prompts: Path | None) -> None:
+    """Speed at temperature 0.7, against greedy."""
+    llm, rows = plain_and_staged(config)[1], prompt_rows(prompts)
+    ways = {"greedy": {"temperature": 0}, "shared_noise": {}, "rejection": {"coupling": "rejection"}}
+    trials = {name: [] for name in ways}
+    for seed, prompt in enumerate(encode_rows(llm, rows, raw=False)):
+        for name, way in ways.items():
+            trials[name].append(
+                run_trial(llm, "", prompt, {"temperature": 0.7, "seed": seed, "max_new_tokens": 96} | way)
+            )
+    for name, done in trials.items():
+        print(f"{name:13}{speed(done):6.1f} tok/s  {speed(done) / speed(trials['greedy']):.0%} of greedy")
+
+
+def poor_drafters(config: str, prompts: Path | None) -> None:
+    """A drafter with random weights, and one that is the target itself, against plain decoding."""
+    llm = plain_and_staged(config)[1]
+    settings, small = llm.config, llm.config.drafters[0].model
+    source = Workshop(small, Path(), None, False).target
+    torch.manual_seed(0)
+    untrained = {"untrained": LoadedModel(AutoModelForCausalLM.from_config(source.config), None)}
+    workshop = Workshop(settings.target.model, Path(), None, True, untrained)
+    costly = {"model": settings.target.model, "dtype": llm.target.model.info.dtype}
+    setups = {"plain": [], "useless": [{"model": "untrained"}], "too costly": [costly]}
+    engines = {k: with_drafters(settings, [{"type": "transformer"} | d for d in v]) for k, v in setups.items()}
+    arms = [Arm(name, Cascade(setup, workshop), "plain") for name, setup in engines.items()]
+    for arm in race(arms, prompt_rows(prompts), {}, raw=False, progress=True).arms:
+        low, high = arm.overall.speedup_interval
+        print(f"{arm.name:11}{arm.overall.speedup:5.2f}x plain ({low:.2f}-{high:.2f})  {arm.overall.stages[-1].note}")
+
+
+def batches(config: str, prompts: Path | None) -> None:
+    """Total decoding throughput by the number of requests, from when the last of them has its first token."""
+    engines = plain_and_staged(config)
+    encoded, single = itertools.cycle(encode_rows(engines[0], prompt_rows(prompts), raw=False)), None
+    print("requests  plain tok/s  staged tok/s  staged/plain  staged/(plain, one at a time)")
+    for count in 1, 4, 12, 16:
+        totals = np.zeros((2, 2))
+        for _ in range(max(1, 8 // count)):
+            batch = list(itertools.islice(encoded, count))
+            for total, llm in zip(totals, engines, strict=True):
+                started, tokens = set(), 0
+                for index, chunk in llm.batcher.run([llm.prepare(ids, {"max_new_tokens": 48}) for ids in batch]):
+                    if len(started) < count:
+                        started.add(index)
+                        start = time.perf_counter()
+                    else:
+                        tokens += len(chunk.token_ids)
+                total += tokens, time.perf_counter() - start
+        plain, staged = totals[:, 0] / totals[:, 1]
+        single = single or plain
+        print(f"{count:8} {plain:12.1f} {staged:13.1f} {staged / plain:13.2f} {staged / single:13.2f}", flush=True)
+
+
+def prediction(config: str, prompts: Path | None) -> None:
+    """A small edit to a file of 150 lines, with the file as the prediction."""
+    plain, staged = plain_and_staged(config)
+    code = "\n".join(inspect.getsource(textwrap.TextWrapper).splitlines()[95:245])
+    request = f"```python\n{code}\n```\nRename `munge` to `clean` in this code, and give back all of it."
+    prompt, options = plain.prompter.encode_turn(request), {"prediction": f"```python\n{code}", "max_new_tokens": 1500}
+    ours = run_trial(staged, "", prompt, options)
+    theirs = run_trial(plain, "", prompt, {"max_new_tokens": 48})
+    matching = [r for r, chunk in zip(ours.rounds, ours.chunks[1:], strict=True) if 1 in chunk.origins]
+    tokens, seconds = np.sum(matching, 0)
+    print(f"{tokens:.0f} of {len(ours.output.token_ids)} tokens in matching rounds, at {tokens / seconds:.1f} tok/s")
+    print(f"plain {speed([theirs]):.1f} tok/s: {tokens / seconds / speed([theirs]):.1f}x")
+
+
+def options(config: str, prompts: Path | None) -> None:
+    """Each option's own time for a token, times the tokens in a round, as a part of a round."""
+    llm = plain_and_staged(config)[1]
+    prompt = encode_rows(llm, prompt_rows(prompts), raw=False)[0]
+    trial = run_trial(llm, "", prompt, {"max_new_tokens": 64})
+    menu = {"temperature": 0.7, "top_k": 50, "top_p": 0.9, "min_p": 0.05, "repetition_penalty": 1.1, "logprobs": 5}
+    menu |= {"frequency_penalty": 0.5, "logit_bias": {5: 1}, "min_new_tokens": 64, "stop": ["THE END"]}
+    menu |= {"no_repeat_ngram_size": 4, "logits_processor": lambda ids, scores: scores}
+    plain = Cascade.from_config({"target": llm.config.target})
+
+    def host_seconds(chosen: dict) -> float:
+        """Of a plain round, less its pass."""
+        model, passes = plain.target.model, []
+        model.score = lambda segments: _timed(passes, type(model).score, model, segments)
+        rounds = run_trial(plain, "", prompt, {"max_new_tokens": 16, "seed": 0} | chosen).seconds
+        return median(whole - inner for whole, inner in zip(rounds, passes, strict=True))
+
+    usual = host_seconds({})
+    for key, value in menu.items():
+        extra = host_seconds({key: value}) - usual
+        print(f"{key:22}{1e3 * extra:6.2f} ms a token  {extra * speed([trial]):6.1%} of a round", flush=True)
+
+
+def memory(config: str, prompts: Path | None) -> None:
+    """Resident memory over 2,000 short requests, half of them cancelled."""
+    llm, rng = Cascade.from_config(config), np.random.default_rng(0)
+    for index in range(2001):
+        stream = llm.stream(
+            rng.integers(200, size=rng.integers(1, 9)).tolist(), max_new_tokens=8, temperature=index % 2
+        )
+        list(itertools.islice(stream, rng.integers(1, 3) if rng.random() < 0.5 else None))
+        stream.close()
+        if index % 400 == 0:
+            print(f"{index:5} requests  {psutil.Process().memory_info().rss / 1e6:.0f} MB", flush=True)
+
+
+def _timed(log: list[float], function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    log.append(time.perf_counter() - start)
+    return result
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (sampling, poor_drafters, batches, prediction, options, memory)}
+    listing = "\n".join(f"{name:15}{part.__doc__}" for name, part in parts.items())
+    parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("config", nargs="?", default="chat")
+    parser.add_argument("--prompts", type=Path, help="default: the built-in set")
+    args = parser.parse_args()
+    parts[args.part](args.config, args.prompts)
+
+
+if __name__ == "__main__":
+    main()
