@@ -30,9 +30,7 @@ def main() -> None:
                 totals += (middle - start, time.perf_counter() - middle) if index else 0
         finally:
             server.terminate()
-    print(
-        f"library {totals[0]:.1f} s, server {totals[1]:.1f} s: the server keeps {totals[0] / totals[1]:.1%} of the speed"
-    )
+    print(f"library {totals[0]:.1f} s, server {totals[1]:.1f} s: it keeps {totals[0] / totals[1]:.1%} of the speed")
 
 
 if __name__ == "__main__":

@@ -47,21 +47,28 @@ class NgramDraft(Draft):
         self._index, self._recall = SuffixIndex(), Recall()
         self._tail = tuple(request.prompt[-MAX_ORDER:])
         self._width = 0 if self._policy.adaptive else self._policy.width
+        self._resting = False
         self._extend(request.prompt)
 
     def propose(self, stems: list[Node], budget: Budget) -> None:
-        grow_guesses(stems, budget, self._policy, self._candidates)
+        self._resting = self._policy.declines(budget)
+        if not self._resting:
+            grow_guesses(stems, budget, self._policy, self._candidates)
 
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
-        self._drafter.calibration.learn_along(tokens, self._evidence)
+        if not self._resting:
+            self._learn(tokens, scored)
         self._policy.commit(tokens)
+        self._tail = (self._tail + tokens)[-MAX_ORDER:]
+        self._extend(tokens)
+
+    def _learn(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
+        self._drafter.calibration.learn_along(tokens, self._evidence)
         for path, logits in scored.items() if self._drafter.options.recall else ():
             ids, values = logits.top(2 * RECALLED)
             weights = [math.exp(value) for value in (values[: 2 * RECALLED] - values[0]).tolist()]
             expected = zip(ids[:RECALLED].tolist(), weights, strict=False)
             self._recall.remember(self._tail + path, [(token, weight / sum(weights)) for token, weight in expected])
-        self._tail = (self._tail + tokens)[-MAX_ORDER:]
-        self._extend(tokens)
 
     def _extend(self, tokens: Sequence[int]) -> None:
         self._index.extend(tokens if self._drafter.options.matching else ())

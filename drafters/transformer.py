@@ -44,12 +44,12 @@ class TransformerDraft(Draft):
         self._proposals = self._declined = 0
         self._off = ""  # why this stage only passes on what the one below proposes
 
-    def read_prompt(self, pass_seconds: float) -> Work[None]:
+    def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None]:
         costs = self.stage.costs
         if self.policy.adaptive and costs.single() > TOO_COSTLY * pass_seconds > 0:
             self._off = "off: its pass takes nearly as long as its verifier's"
             costs.discount(0.98)  # so that one unlucky measurement is not final
-        elif self._room() > 0:
+        elif self._room() > 0 and not (self.request.crowd[0] > 1 and self.policy.declines(budget)):
             yield from self.verifier.score([Node()])
         yield from self.verifier.read_prompt_below()
 
@@ -57,7 +57,7 @@ class TransformerDraft(Draft):
         self._proposals += 1
         if self._room() <= 0:
             self._off = "off: the text has outgrown its context"
-        if self._off or not (yield from self._grow(stems, budget)):
+        if self._off or self.policy.declines(budget) or not (yield from self._grow(stems, budget)):
             self._declined += 1
             self.request.meter.note = (
                 self._off or f"backed off in {self._declined} rounds, where no pass would have paid"

@@ -87,8 +87,8 @@ class Budget:
 class Draft(ABC):
     """A drafter's state for one request. Methods that return `Work` may be plain methods if they need no model."""
 
-    def read_prompt(self, pass_seconds: float) -> Work[None] | None:
-        """Called once, after the verifier has read the prompt. Its smallest pass takes this long, or 0 if unknown."""
+    def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None] | None:
+        """Called once the verifier has read the prompt. Its smallest pass takes `pass_seconds`, or 0 if unknown."""
         return None
 
     @abstractmethod

@@ -22,9 +22,9 @@ class GuardedDraft:
         with self._calling():
             self._draft = drafter.start(request)
 
-    def read_prompt(self, pass_seconds: float) -> Work[None]:
+    def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None]:
         with self._calling():
-            yield from self._draft.read_prompt(pass_seconds) or ()
+            yield from self._draft.read_prompt(budget, pass_seconds) or ()
 
     def propose(self, stems: list[Node], budget: Budget) -> Work[None]:
         with self._calling():

@@ -21,6 +21,7 @@ class Pass:
     level: int
     segment: Segment
     logits: list[Logits] = field(default_factory=list)
+    company: int = 1  # the requests that shared it
 
 
 Result = TypeVar("Result")
@@ -41,6 +42,7 @@ def drive(works: Sequence[Work[None]]) -> None:
         logits = iter(lowest.model.score([asked.segment for asked in passes]))
         for work, asked in zip(batch, passes, strict=True):
             asked.logits = [next(logits) for _ in range(asked.segment.outputs)]
+            asked.company = len(batch)
             if following := next(work, None):
                 waiting[work] = following
         # A pass costs the host's work on its rows as well, which on a GPU is most of a small model's time.

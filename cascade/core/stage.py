@@ -21,6 +21,7 @@ from cascade.core.schedule import Pass, Work
 from cascade.core.tree import Node, Path, descendants
 from cascade.core.verify import verify
 
+STAYING = 0.6  # of the requests in a round, or in a drafter's pass, about this part buy its next pass
 CONVERSATIONS = 2
 REWRITTEN = 4  # some chat templates end a prompt with a few tokens that they leave out of later turns
 
@@ -65,14 +66,17 @@ class Verifier:
         self.cache = stage.resume(request.prompt)
         request.meter.model, below = stage.model.info, below or stage.below
         self.draft = below and GuardedDraft(below, request.below(below.name, stage.model.info.vocabulary))
-        self._step_began = 0.0
+        self._step_began, self._company = 0.0, 0
 
     def seconds(self) -> NDArray[np.float64]:
-        """What a pass takes, by this request's rows, if every request in the round brings as many.
+        """What the next pass takes, by this request's rows, if the requests that share it each bring as many.
 
-        They then all face the same price for a row, so rows go to the likeliest nodes in the whole batch.
+        They then all face the same price for a row, so rows go to the likeliest nodes in the whole batch. Every request
+        waits for a drafter's pass, so the few that are still drafting late in a round pay for the others' time.
         """
-        return self.stage.costs.curve(self.request.crowd[0])
+        crowd = self.request.crowd[0]
+        company = max(int(STAYING * min(self._company or crowd, crowd)), 1) if self.request.level else crowd
+        return self.stage.costs.curve(company) * (crowd / company)
 
     def budget(self, rows: int, depth: int, floor: float = 0.0) -> Budget:
         """The terms for adding nodes to a pass of `rows` rows. Time is worth what this stage has been making of it."""
@@ -114,13 +118,14 @@ class Verifier:
 
     def read_prompt_below(self) -> Work[None]:
         if self.draft:
-            yield from self.draft.read_prompt(self.stage.costs.single())
+            yield from self.draft.read_prompt(self.budget(1, 1), self.stage.costs.single())
 
     def commit(self, tokens: Path, scored_above: Mapping[Path, Logits]) -> None:
         """The level below hears what this stage scored; or, where a stage above scored the same node, what that did."""
         if self.draft:
             self.draft.commit(tokens, {**self.cache.logits, **scored_above})
         self.cache.commit(tokens)
+        self._company = 0
 
     def close(self, reusable: bool = True) -> None:
         if reusable and self.cache.stored:
@@ -133,6 +138,7 @@ class Verifier:
     def _pass(self, segment: Segment, outputs: list[Path]) -> Work[None]:
         asked = Pass(self.stage.model, self.stage.costs, self.request.level, self._with_draws(segment, outputs))
         yield asked
+        self._company = asked.company
         self.cache.logits.update(zip(outputs, asked.logits, strict=True))
         self.request.meter.rows += len(segment.tokens)
         self.request.meter.cache_bytes = self.cache.storage.nbytes

@@ -67,7 +67,7 @@ class Comparison:
         if len(ranked) > 1 and figures(best.trials, ranked[1].trials, None).speedup_interval[0] <= 1:
             sentence += f" Its lead over {ranked[1].name} is within the noise."
         if changed := [arm.name for arm in self.arms if arm.overall.same_text not in (None, arm.overall.prompts)]:
-            sentence += f" The text of {', '.join(changed)} was not plain's; `cascade check` shows where."
+            sentence += f" The text of {', '.join(changed)} was not plain's: see `cascade check`."
         return sentence
 
     def as_dict(self) -> dict[str, Any]:

@@ -23,6 +23,8 @@ MEMORY = 0.94  # of those figures, at each expansion
 BAR_MEMORY = 0.8
 MOST_STEMS = 16
 LEAST_CHANCE = 0.01
+TOKENS_A_ROUND = 4
+DEAR = 0.6  # tokens for a row: the few nodes that are surer than this would not repay the search for them
 PROBING = 0.025  # the part of the time that a drafter which is losing may spend on finding out whether it still is
 
 
@@ -41,6 +43,9 @@ class Auto(Policy):
         self._experience = experience
         experience.children = (3 * experience.children + HOPEFUL) / 4  # a new text gives a poor drafter a new chance
         self._last_pass = time.perf_counter()
+
+    def declines(self, budget: Budget) -> bool:
+        return bool((budget.prices[1:4] > DEAR * np.arange(1, 4)[: budget.nodes]).all())
 
     def begin(self, stems: list[Node], budget: Budget, drawn: bool) -> None:
         super().begin(stems, budget, drawn)
@@ -86,7 +91,10 @@ class Auto(Policy):
         bars[1:] = max(bars[0, 0], self.bar / 2)
         counts, sums = self._experience.children
         gains = np.maximum(np.outer([leaf.chance for leaf in leaves], sums) - bars * counts, 0).sum(1)
-        profits = gains.cumsum() - self._markup * self.budget.second * seconds[1 : len(leaves) + 1]
+        # A backlog is read once, for all the rounds that are left.
+        backlog = min(max(unread - 1, 0), 1 + TOKENS_A_ROUND * unread // self.budget.depth)
+        rows = np.arange(1, len(leaves) + 1) + backlog
+        profits = gains.cumsum() - self._markup * self.budget.second * seconds.take(rows, mode="clip")
         count = int(profits.argmax()) + 1 if profits.max() > 0 else int(self._may_probe(seconds, unread))
         if count:
             self._passes, self._last_pass = self._passes + 1, time.perf_counter()

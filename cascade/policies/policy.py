@@ -19,6 +19,10 @@ class Policy(ABC):
     adaptive = False  # whether decisions depend on measured speed and learned chances
     bar = 0.0  # the least chance that has been earning a node its row
 
+    def declines(self, budget: Budget) -> bool:
+        """Whether rows are so dear, as in a full batch, that no tree is worth thinking about."""
+        return False
+
     def begin(self, stems: list[Node], budget: Budget, drawn: bool) -> None:
         """If `drawn`, admitted nodes are final, and `admits` is asked before the token is known."""
         self.stems, self.budget, self.drawn = stems, budget, drawn

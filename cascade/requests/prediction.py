@@ -40,8 +40,8 @@ class _Following(Draft):
         self._next = self._matched = 0  # the place in the prediction, and how many tokens before it have matched
         self._lost = False
 
-    def read_prompt(self, pass_seconds: float) -> Work[None] | None:
-        return self._below.read_prompt(pass_seconds) if self._below else None
+    def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None] | None:
+        return self._below.read_prompt(budget, pass_seconds) if self._below else None
 
     def propose(self, stems: list[Node], budget: Budget) -> Work[None] | None:
         following = not self._lost and self._next < len(self._tokens)

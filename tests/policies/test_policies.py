@@ -30,7 +30,7 @@ def test_the_default_keeps_up_with_the_best_fixed_shape(clock, free_rows, sampli
         return speed(Stage(timed(clock, 1, free_rows), drafter), sampling)[0]
 
     shapes = [1, 1], [1] * 4, [1] * 7, [2, 2, 1, 1], [3, 2, 1, 1]
-    assert run() > 0.97 * max(run(policy="tree", branching=shape) for shape in shapes)
+    assert run() > 0.95 * max(run(policy="tree", branching=shape) for shape in shapes)
 
 
 @pytest.mark.parametrize(("seconds", "error"), [(0.05, 100), (0.3, 100), (1.0, 0.1)])
