@@ -8,7 +8,7 @@ from cascade.core.logits import Logits
 from cascade.core.noise import Noise
 from cascade.core.schedule import Work
 from cascade.core.stage import Stage, Verifier
-from cascade.core.tree import Node, Path
+from cascade.core.tree import Node, Path, descendants
 from cascade.plugins import DrafterType
 from cascade.policies.options import TreeOptions
 from cascade.workshop import Workshop
@@ -49,7 +49,7 @@ class TransformerDraft(Draft):
         if self.policy.adaptive and costs.single() > TOO_COSTLY * pass_seconds > 0:
             self._off = "off: its pass takes nearly as long as its verifier's"
             costs.discount(0.98)  # so that one unlucky measurement is not final
-        elif self._room() > 0 and not (self.request.crowd[0] > 1 and self.policy.declines(budget)):
+        elif self._room() > 0 and not self.policy.declines(budget):
             yield from self.verifier.score([Node()])
         yield from self.verifier.read_prompt_below()
 
@@ -76,8 +76,11 @@ class TransformerDraft(Draft):
         """Expand leaves for as long as the policy buys passes. Returns False if it left the stems bare."""
         self.policy.begin(stems, budget.within(self._room()), self.request.sampling.draws)
         leaves: dict[Node, Node | None] = {}  # each with the same node in the tree from below, if it is there
+        hints = {stem: Node(stem.path) for stem in stems if self.policy.adaptive and stem.path in self.cache.logits}
+        if hints and not self.request.sampling.draws:  # these need no pass, but the level below still has its say
+            yield from self.verifier.ask(list(hints.values()), self._budget_below(list(hints)))
         for stem in stems:
-            self._settle(stem, None, leaves)
+            self._settle(stem, hints.get(stem), leaves)
         while picked := self._pick(leaves):
             below = [Node(leaf.path, leaf.chance / picked[0].chance if picked[0].chance else 1) for leaf in picked]
             yield from self.verifier.ask(below, self._budget_below(picked))
@@ -125,7 +128,9 @@ class TransformerDraft(Draft):
             return
         if node.path not in self.cache.logits:
             leaves[node] = hint
-        elif hint and not self.request.sampling.draws and all(c.path in self.cache.logits for c in hint.children):
+        elif hint and not self.request.sampling.draws:
+            for each in (hint, *descendants([hint])):
+                each.demote(lambda child: child.path not in self.cache.logits)
             self._follow(node, hint, leaves)
         else:  # draws below a node that verification did not accept are not known to follow their q
             self._follow(node, Node(node.path), leaves)

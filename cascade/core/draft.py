@@ -70,6 +70,7 @@ class Budget:
     base: float  # the cost of the verifier's pass with no nodes
     floor: float = 0.0  # a node with a smaller chance is of no use
     ends: Collection[int] = ()  # nothing follows these tokens
+    crowded: bool = False  # whether other requests share the round
 
     @property
     def nodes(self) -> int:

@@ -83,9 +83,8 @@ class Verifier:
         curve = self.seconds()
         second = max(self.stage.pace.rate() / self.request.crowd[0], 1 / curve[1] if curve[1] else 0.0)
         rows = min(rows, (len(curve) - 1) // 2)
-        return Budget(
-            depth, second * (curve[rows:] - curve[rows]), second, second * curve[rows], floor, self.request.ends
-        )
+        prices, crowded = second * (curve[rows:] - curve[rows]), self.request.crowd[0] > 1
+        return Budget(depth, prices, second, second * curve[rows], floor, self.request.ends, crowded)
 
     def ask(self, stems: list[Node], budget: Budget) -> Work[None]:
         """Have the level below grow a tree from each stem."""

@@ -1,6 +1,6 @@
 """Token trees."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from cascade.core.distribution import Distribution
@@ -33,6 +33,11 @@ class Node:
         child = Node((*self.path, token), self.chance * share, share, q, self.depth + 1)
         (self.spare if spare else self.children).append(child)
         return child
+
+    def demote(self, unwanted: Callable[["Node"], bool]) -> None:
+        """Make spares of some children, which must be guesses."""
+        self.spare += filter(unwanted, self.children)
+        self.children = [child for child in self.children if not unwanted(child)]
 
     def hints(self) -> dict[int, "Node"]:
         """Children and spares, by token."""

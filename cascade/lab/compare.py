@@ -61,7 +61,7 @@ class Comparison:
         else:
             low, high = best.overall.speedup_interval
             sentence = (
-                f"{best.name} won, at {best.tokens_per_second:.1f} tok/s and {best.overall.speedup:.2f}x plain decoding "
+                f"{best.name} won, at {best.tokens_per_second:.1f} tok/s and {best.overall.speedup:.2f}x plain "
                 f"({low:.2f} to {high:.2f}): it {_reason(best, plain)}."
             )
         if len(ranked) > 1 and figures(best.trials, ranked[1].trials, None).speedup_interval[0] <= 1:

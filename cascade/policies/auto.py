@@ -45,7 +45,7 @@ class Auto(Policy):
         self._last_pass = time.perf_counter()
 
     def declines(self, budget: Budget) -> bool:
-        return bool((budget.prices[1:4] > DEAR * np.arange(1, 4)[: budget.nodes]).all())
+        return budget.crowded and bool((budget.prices[1:4] > DEAR * np.arange(1, 4)[: budget.nodes]).all())
 
     def begin(self, stems: list[Node], budget: Budget, drawn: bool) -> None:
         super().begin(stems, budget, drawn)
@@ -109,8 +109,7 @@ class Auto(Policy):
         drawn = sum(node.q is not None for node in nodes)
         dropped = set(nodes[self._weigh([node.chance for node in nodes], drawn)[0] :])
         for node in (*self.stems, *nodes) if dropped else ():
-            node.spare += [child for child in node.children if child in dropped]
-            node.children = [child for child in node.children if child not in dropped]
+            node.demote(dropped.__contains__)
 
     def _reprice(self) -> None:
         """In easy text, tokens left for the next round will come cheaply too, so time is dearer than on average."""

@@ -20,7 +20,7 @@ class Policy(ABC):
     bar = 0.0  # the least chance that has been earning a node its row
 
     def declines(self, budget: Budget) -> bool:
-        """Whether rows are so dear, as in a full batch, that no tree is worth thinking about."""
+        """Whether a full batch has made rows so dear that no tree is worth thinking about."""
         return False
 
     def begin(self, stems: list[Node], budget: Budget, drawn: bool) -> None:

@@ -55,8 +55,10 @@ def test_drafting_comes_back_within_a_request(clock):
 
 def test_a_long_match_reaches_the_target_without_the_middle_model(clock):
     drafter = transformer(timed(clock, 0.05, 4, 0.1, memory=1), ngram())
-    _, meters = decode(Stage(timed(clock, 1, 20, memory=1), drafter), [1], 600)
-    assert meters[0].passes < 600 / 8
+    stage = Stage(timed(clock, 1, 20, memory=1), drafter)
+    looping, _ = decode(stage, [1], 600)
+    _, meters = decode(stage, looping, 600)
+    assert meters[0].passes < 600 / 12
     assert meters[1].passes < meters[0].passes
 
 
