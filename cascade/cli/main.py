@@ -1,5 +1,6 @@
 """Gathers the commands, and turns errors into one line and an exit status."""
 
+import gc
 import os
 import sys
 from importlib.metadata import entry_points, version
@@ -33,6 +34,7 @@ def _top(
 
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    gc.set_threshold(100_000)  # at the default, importing torch and transformers spends half a second collecting
     app = typer.Typer(callback=_top, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     for command in generate, chat, compare, tune, check, serve:
         app.command()(command)

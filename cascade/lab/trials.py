@@ -37,8 +37,8 @@ def run_trial(llm: Cascade, category: str, prompt: Sequence[int], options: Mappi
 
 def warm_up(llm: Cascade, options: Mapping[str, Any]) -> None:
     """On a text of its own, so that an arm has measured its costs but seen none of the prompts."""
-    prompt = llm.prompter.tokenizer.encode(WARM_UP)[: max(llm.prompter.context // 2, 1)]
-    run_trial(llm, "", prompt, {**options, "max_new_tokens": 24, "eos_token_id": [], "stop": [], "json_schema": None})
+    prompt = llm.prompter.encode_turn(WARM_UP) if llm.prompter.context > 2 * len(WARM_UP) else [0]
+    run_trial(llm, "", prompt, {**options, "max_new_tokens": 24})
 
 
 def speed(trials: Sequence[Trial]) -> float:

@@ -16,7 +16,7 @@ OTHER_NAMES = {
     "max_completion_tokens": "max_new_tokens",
     "stop_strings": "stop",
 }
-# What a model's generation config may set. The sampling keys count only if it also sets do_sample.
+# What a model's generation config may set, besides how to sample.
 MODEL_KEYS = (
     *("max_new_tokens", "min_new_tokens", "repetition_penalty", "no_repeat_ngram_size"),
     *("suppress_tokens", "bad_words_ids", "stop_strings"),
@@ -31,7 +31,7 @@ class SamplingConfig(Options):
     max_new_tokens: int = Field(256, ge=0)
     min_new_tokens: int = Field(0, ge=0)
     do_sample: bool | None = None
-    temperature: float = Field(0.0, ge=0)
+    temperature: float = Field(0.0, ge=0, le=1e6)
     top_k: int = Field(0, ge=0)
     top_p: float = Field(1.0, ge=0, le=1)
     min_p: float = Field(0.0, ge=0, le=1)
@@ -42,7 +42,7 @@ class SamplingConfig(Options):
     presence_penalty: float = Field(0.0, ge=-1e6, le=1e6)
     frequency_penalty: float = Field(0.0, ge=-1e6, le=1e6)
     logit_bias: dict[Token, Annotated[float, Field(le=1e30, allow_inf_nan=True)]] = Field({})
-    no_repeat_ngram_size: int = Field(0, ge=0)
+    no_repeat_ngram_size: int = Field(0, ge=0, le=256)
     suppress_tokens: Tokens = ()
     bad_words_ids: tuple[Annotated[tuple[Token, ...], Field(min_length=1)], ...] = ()
     logits_processor: Annotated[tuple[Callable[..., Any], ...], OneOrMany] = ()

@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 
 from cascade import CascadeError
+from cascade.core.decoding import Decoding
 from cascade.core.distribution import Distribution, Sampling
+from cascade.core.draft import Request
 from cascade.core.noise import Noise
 from cascade.core.schedule import drive
 from cascade.core.stage import Stage
+from cascade.policies.policy import FixedShape
 from tests.support.toys import Scripted, ToyModel, decode, decode_plainly, ngram, start, transformer
 
 TREES = [
@@ -46,6 +49,24 @@ def test_a_perfect_drafter_stays_perfect(sampling):
     drafter = transformer(ToyModel(8), transformer(ToyModel(8, 1, 2), ngram()), policy="chain", depth=4)
     _, meters = decode(Stage(ToyModel(8), drafter), [1, 2], 1 + 100 * 5, sampling)
     assert (meters[0].passes, meters[1].proposed, meters[1].accepted) == (101, 400, 400)
+
+
+def test_a_perfect_drafter_that_is_switched_off_and_on_stays_perfect(monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(FixedShape, "declines", lambda self, budget: rng.random() < 0.6)
+    _, meters = decode(Stage(ToyModel(8), transformer(ToyModel(8, rows=4), policy="chain")), [1, 2], 300)
+    assert "backed off" in meters[1].note
+    assert meters[1].accepted == meters[1].proposed > 100
+
+
+def test_nothing_is_drafted_after_an_end_token():
+    target = ToyModel(2)
+    request = Request([1], Sampling(), Noise(), 2, ends=[0, 1])
+    stage = Stage(target, transformer(ToyModel(2), policy="chain"))
+    decoding = Decoding(stage, request, 20, Sampling().distribution, lambda *_: False)
+    drive([decoding.round()])
+    drive([decoding.round()])
+    assert target.batches == [[1], [2]]
 
 
 def test_the_level_below_saves_the_middle_stage_passes():

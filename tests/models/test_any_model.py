@@ -113,3 +113,12 @@ def test_the_library_prints_nothing_and_changes_no_setting(tiny, capfd):
     before = settings()
     Cascade.from_config({"target": tiny(), "drafters": drafters}).generate("Hi", max_new_tokens=9, json_schema={})
     assert (capfd.readouterr(), settings()) == (("", ""), before)
+
+
+def test_a_drafter_with_another_end_token_just_works():
+    model, tokenizer = random_model("llama", **LLAMA), byte_tokenizer()
+    tokenizer.eos_token = "a"
+    drafter = {"type": "transformer", "model": (model, tokenizer), "dtype": "fp32", "tree": TREE}
+    output = Cascade.from_model(model, byte_tokenizer(), [drafter]).generate(PROMPT, max_tokens=30, min_new_tokens=30)
+    assert (output.token_ids, output.stats.stages[1].backend) == (own_tokens(model), "numba")
+    assert output.stats.tokens_per_pass > 3

@@ -41,3 +41,8 @@ def test_sentencepiece_keeps_its_leading_spaces():
     inner.decoder = decoders.Metaspace()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=inner)
     assert "".join(pieces(tokenizer, [0], [1, 2, 0] * 20)) == " twos one" * 20
+
+
+def test_a_stop_string_may_lie_inside_one_token():
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.WordLevel({"a": 0, "stopping": 1})))
+    assert pieces(tokenizer, [0], [0, 1, 0], ["ing", "top"]) == [" a", " s", ""]

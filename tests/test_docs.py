@@ -1,0 +1,49 @@
+"""The manual's examples run, and its reference is complete."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from cascade.config import Config, ModelConfig
+from cascade.plugins import drafter_types
+from cascade.policies.options import TreeOptions
+from cascade.requests.options import SamplingConfig
+from drafters.ngram import NgramOptions
+
+PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=str)
+def test_python_examples_run(page):
+    scope = {}
+    exec("\n".join(blocks(page, "python")), scope)
+    assert "llm" in scope
+
+
+@pytest.mark.parametrize("block", [block for page in PAGES for block in blocks(page, "yaml")])
+def test_config_examples_are_valid(block):
+    assert drafter_types(Config.parse(yaml.safe_load(block)))
+
+
+def test_every_key_is_in_the_reference():
+    reference = Path("docs/config.md").read_text("utf-8")
+    keys = {
+        key for kind in (Config, ModelConfig, SamplingConfig, TreeOptions, NgramOptions) for key in kind.model_fields
+    }
+    assert {key for key in keys if f"`{key}`" not in reference} == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=str)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
