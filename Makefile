@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/installed
+INSTALLED := .venv/dev
 
 .PHONY: demo test lint test-triton
 
-demo: $(INSTALLED)
+demo: .venv/runtime
 	$(BIN)/cascade generate -c small "Write a Python function that checks whether a number is prime."
 
 test: lint test-triton
@@ -21,7 +21,11 @@ test-triton: $(INSTALLED)
 	TRITON_INTERPRET=1 $(BIN)/pytest -q tests/triton/test_kernels.py -k "not cuda"
 	$(BIN)/pytest -q tests/triton -k "not cpu"
 
-$(INSTALLED): pyproject.toml constraints.txt
+.venv/runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -c constraints.txt -e .
+	touch $@
+
+$(INSTALLED): .venv/runtime
 	$(BIN)/pip install -c constraints.txt -e ".[dev]"
 	touch $@

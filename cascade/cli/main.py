@@ -1,6 +1,7 @@
 """Gathers the commands, and turns errors into one line and an exit status."""
 
 import gc
+import io
 import os
 import sys
 from importlib.metadata import entry_points, version
@@ -35,6 +36,8 @@ def _top(
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     gc.set_threshold(100_000)  # at the default, importing torch and transformers spends half a second collecting
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an answer may hold characters that the locale lacks
     app = typer.Typer(callback=_top, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     for command in generate, chat, compare, tune, check, serve:
         app.command()(command)
