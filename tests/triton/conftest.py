@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 import torch
 
@@ -17,7 +18,13 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
     ]
 )
 def device(request):
-    pytest.importorskip("triton")
+    triton = pytest.importorskip("triton")
+    if (
+        request.param == "cpu"
+        and triton.__version__.startswith("3.6")
+        and np.lib.NumpyVersion(np.__version__) >= "2.4.0"
+    ):
+        pytest.skip("Triton 3.6's interpreter cannot run a loop on NumPy 2.4")
     if request.param == "cpu" and request.node.callspec.params.get("dtype") == "bfloat16":
         pytest.skip("the interpreter cannot multiply bfloat16")
     return request.param
