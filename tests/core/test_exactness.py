@@ -79,7 +79,7 @@ def total_variation(make_drafter, vocabulary, length, sampling=REJECTION, mistak
 
 
 def tree_over_ngram(model):
-    return transformer(model(1), ngram(policy="chain"), policy="tree", branching=[2, 1])
+    return transformer(model(1), ngram(policy="tree", branching=[2]), policy="tree", branching=[2, 1])
 
 
 def siblings(model):
