@@ -30,7 +30,8 @@ def test_greedy_float32_text_is_transformers_own(family, levels, backend):
     target, middle, lower = FAMILIES[family]
     chain = {"type": "transformer", "backend": backend, "tree": {"policy": "chain"}}
     upper = {"type": "transformer", "model": middle, "backend": backend, "tree": {"policy": "tree"}}
-    drafters = {1: [], 2: [upper], 3: [upper, "ngram"], 4: [upper, chain | {"model": lower}, "ngram"]}[levels]
+    ngram = {"type": "ngram", "tree": {"policy": "chain"}}
+    drafters = {1: [], 2: [upper], 3: [upper, ngram], 4: [upper, chain | {"model": lower}, ngram]}[levels]
     llm = Cascade.from_config({"target": {"model": target, "dtype": "fp32", "backend": backend}, "drafters": drafters})
     outputs = [llm.generate(prompt, max_new_tokens=LENGTH) for prompt in PROMPTS]
     assert [output.token_ids for output in outputs] == transformers_tokens(target)

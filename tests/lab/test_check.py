@@ -52,7 +52,7 @@ def test_a_mismatch_is_reported_with_its_token_and_margin(tiny, monkeypatch):
         assert float(finding.detail.split("margin of ")[1].split()[0]) > 0
 
 
-def test_the_example_plug_in_conforms_and_drafts(tiny):
+def test_the_example_plug_in_conforms_and_drafts(tiny, clock):
     runpy.run_path("examples/repeat_drafter.py")
     checkup = check_drafter("repeat", tiny(), samples=50, repetition_penalty=0.3)
     assert checkup.passed

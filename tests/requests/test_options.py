@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from cascade import CascadeError
+from cascade import Cascade, CascadeError
 from tests.support.tiny import END
 
 PROMPT, LENGTH = [5, 6, 7, 5, 6], 40
@@ -122,10 +122,11 @@ def test_a_bad_option_is_named_and_the_engine_goes_on(engines, options, message)
     assert tokens(engines[2]) == tokens(engines[0])
 
 
-def test_a_prediction_is_followed_again_after_an_edit(engines):
+def test_a_prediction_is_followed_again_after_an_edit(tiny, clock):
+    engines = [Cascade.from_config({"target": tiny(), "drafters": drafters}) for drafters in ([], ["ngram"])]
     ascii_only = {"suppress_tokens": list(range(94, END + 1)), "temperature": 3, "seed": 1, "max_new_tokens": 200}
     text = engines[0].generate(PROMPT, **ascii_only).text
-    for llm in engines[0], engines[3]:
+    for llm in engines:
         output = llm.generate(PROMPT, prediction=text[:60] + "an edit" + text[70:], **ascii_only)
         assert output.text == text
         assert output.stats.stages[1].name == "prediction"
