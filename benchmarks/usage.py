@@ -14,7 +14,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from cascade import Cascade
-from cascade.lab.arms import Arm, build_arms, encode_rows, prompt_rows, with_drafters
+from cascade.lab.arms import Arm, build_arms, prompt_rows, with_drafters
 from cascade.lab.compare import race
 from cascade.lab.trials import run_trial, speed, warm_up
 from cascade.models.sources import LoadedModel
@@ -33,7 +33,7 @@ def sampling(config: str, prompts: Path | None) -> None:
     llm, rows = plain_and_staged(config)[1], prompt_rows(prompts)
     ways = {"greedy": {"temperature": 0}, "shared_noise": {}, "rejection": {"coupling": "rejection"}}
     trials = {name: [] for name in ways}
-    for seed, prompt in enumerate(encode_rows(llm, rows, raw=False)):
+    for seed, prompt in enumerate(llm.prompter.encode_rows(rows, raw=False)):
         for name, way in ways.items():
             trials[name].append(
                 run_trial(llm, "", prompt, {"temperature": 0.7, "seed": seed, "max_new_tokens": 96} | way)
@@ -62,7 +62,7 @@ def poor_drafters(config: str, prompts: Path | None) -> None:
 def batches(config: str, prompts: Path | None) -> None:
     """Total decoding throughput by the number of requests, from when the last of them has its first token."""
     engines = plain_and_staged(config)
-    encoded, single = itertools.cycle(encode_rows(engines[0], prompt_rows(prompts), raw=False)), None
+    encoded, single = itertools.cycle(engines[0].prompter.encode_rows(prompt_rows(prompts), raw=False)), None
     print("requests  plain tok/s  staged tok/s  staged/plain  staged/(plain, one at a time)")
     for count in 1, 4, 12, 16:
         totals = np.zeros((2, 2))
@@ -99,7 +99,7 @@ def prediction(config: str, prompts: Path | None) -> None:
 def options(config: str, prompts: Path | None) -> None:
     """Each option's own time for a token, times the tokens in a round, as a part of a round."""
     llm = plain_and_staged(config)[1]
-    prompt = encode_rows(llm, prompt_rows(prompts), raw=False)[0]
+    prompt = llm.prompter.encode_rows(prompt_rows(prompts), raw=False)[0]
     trial = run_trial(llm, "", prompt, {"max_new_tokens": 64})
     menu = {"temperature": 0.7, "top_k": 50, "top_p": 0.9, "min_p": 0.05, "repetition_penalty": 1.1, "logprobs": 5}
     menu |= {"frequency_penalty": 0.5, "logit_bias": {5: 1}, "min_new_tokens": 64, "stop": ["THE END"]}

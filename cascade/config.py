@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import yaml
 from pydantic import ConfigDict, Field, field_validator
@@ -16,6 +16,7 @@ from cascade.requests.options import SamplingConfig
 MAX_BYTES, MAX_NESTING, MAX_DRAFTERS = 64 << 10, 16, 8
 DTYPE_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+Kind = TypeVar("Kind", bound=Options)
 
 
 class ModelConfig(Options):
@@ -60,25 +61,30 @@ class Config(Options):
     max_cached_tokens: int = Field(16384, ge=1)
 
 
-def presets() -> dict[str, Any]:
-    files = resources.files("cascade.presets").iterdir()
+def presets(shelf: str = "") -> dict[str, Any]:
+    files = resources.files("cascade.presets").joinpath(shelf).iterdir()
     return {file.name.removesuffix(".yaml"): file for file in files if file.name.endswith(".yaml")}
 
 
 def read_config(source: ConfigSource | Config) -> tuple[Config, Path]:
     """The config, and the folder that its relative paths start from."""
-    if isinstance(source, Config | Mapping):
-        return Config.parse(source, "config"), Path()
+    return read_options(Config, source, "config")
+
+
+def read_options(kind: type[Kind], source: ConfigSource | Kind, noun: str, shelf: str = "") -> tuple[Kind, Path]:
+    """`shelf` is the folder, among the presets, that holds those of this kind."""
+    if isinstance(source, kind | Mapping):
+        return kind.parse(source, noun), Path()
     if not isinstance(source, str | os.PathLike):
-        raise CascadeError(f"a config is a preset's name, a path or a dict, not {type(source).__name__}")
-    preset = presets().get(source.lower()) if isinstance(source, str) else None
+        raise CascadeError(f"a {noun} is a preset's name, a path or a dict, not {type(source).__name__}")
+    preset = presets(shelf).get(source.lower()) if isinstance(source, str) else None
     path = Path(source).expanduser()
     try:
         with (preset or path).open("rb") as file:
-            data = _parse_yaml(file.read(MAX_BYTES + 1))
-        return Config.parse(data), Path() if preset else path.parent
+            data = _parse_yaml(file.read(MAX_BYTES + 1), noun)
+        return kind.parse(data), Path() if preset else path.parent
     except FileNotFoundError:
-        raise CascadeError(f"{source} is neither a file nor a preset; {choices(source, presets())}") from None
+        raise CascadeError(f"{source} is neither a file nor a preset; {choices(source, presets(shelf))}") from None
     except (OSError, ValueError, CascadeError) as error:
         raise CascadeError(f"{source}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -107,9 +113,9 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-def _parse_yaml(content: bytes) -> object:
+def _parse_yaml(content: bytes, noun: str) -> object:
     if len(content) > MAX_BYTES:
-        raise CascadeError(f"a config may have at most {MAX_BYTES // 1024} KiB")
+        raise CascadeError(f"a {noun} may have at most {MAX_BYTES // 1024} KiB")
     try:
         return yaml.load(content, _Loader) or {}
     except yaml.MarkedYAMLError as error:

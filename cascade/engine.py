@@ -8,13 +8,13 @@ from contextlib import aclosing, closing
 from pathlib import Path
 from typing import Any, Self
 
-from cascade.config import Config, ConfigSource, read_config
+from cascade.config import Config, ConfigSource
 from cascade.core.draft import Drafter
 from cascade.core.stage import Stage
 from cascade.errors import CascadeError
 from cascade.loading import Role
 from cascade.models.sources import LoadedModel, Source
-from cascade.plugins import drafter_types
+from cascade.plugins import drafter_types, open_config
 from cascade.requests.batcher import Batcher, Event, Reader
 from cascade.requests.generation import Generation
 from cascade.requests.options import SamplingConfig, model_defaults, resolve
@@ -39,8 +39,10 @@ class Cascade:
         self.prompter, self._model_defaults = Prompter(source), model_defaults(source.generation)
         below: Drafter | None = None
         for kind, options in reversed(drafter_types(config)):
+            if below and below.taps:
+                raise CascadeError(f"drafter {below.name} reads the target's hidden states, so it must be first")
             below = kind.build(options, below, workshop)
-        target = Stage(workshop.load(config.target, role), below)
+        target = Stage(workshop.load(config.target, role, below.taps if below else ()), below)
         self.prompter.context = target.model.info.context
         self.batcher = Batcher(target, config.max_batch, config.max_cached_tokens)
         self._threads = ThreadPoolExecutor(MOST_ASYNC_STREAMS, "cascade-async")
@@ -48,9 +50,7 @@ class Cascade:
     @classmethod
     def from_config(cls, config: ConfigSource | Config, *, progress: bool = False) -> Self:
         """Load a preset by name, a YAML file, or a dict. With `progress`, show downloads and loading on stderr."""
-        parsed, folder = read_config(config)
-        drafter_types(parsed)  # a misspelt key should not have to wait for a download
-        return cls(parsed, Workshop(parsed.target.model, folder, parsed.threads, progress))
+        return cls(*open_config(config, progress))
 
     @classmethod
     def from_model(

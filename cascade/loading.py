@@ -1,6 +1,8 @@
 """Chooses a back end and a precision for a checkpoint, and loads it."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, cast
 
 import torch
@@ -14,8 +16,9 @@ from cascade.config import ModelConfig
 from cascade.core.model import Model
 from cascade.errors import CascadeError
 from cascade.models.architectures import read_decoder, unimplemented
-from cascade.models.ops import Backend
+from cascade.models.ops import Backend, Keeper, Network
 from cascade.models.sources import Source
+from cascade.models.tensors import Tensors
 from cascade.progress import progress_bar
 
 Role = Literal["target", "drafter"]
@@ -23,10 +26,23 @@ Role = Literal["target", "drafter"]
 
 def load_model(source: Source, config: ModelConfig, role: Role, threads: int | None, progress: bool) -> Model:
     """By default the target keeps its checkpoint's precision, and a drafter takes the fastest."""
-    device = _device(config, source)
+    device = choose_device(config, source)
     foreign = "backend transformers" if config.backend == "transformers" else None
     if foreign := foreign or unimplemented(source.config) or source.unreadable():
         return _load_module(source, config, device, foreign, progress)
+    return load_network(source, partial(read_decoder, source.config), config, device, role, threads, progress)
+
+
+def load_network(
+    source: Source,
+    read: Callable[[Tensors, Keeper], Network],
+    config: ModelConfig,
+    device: torch.device,
+    role: Role,
+    threads: int | None,
+    progress: bool,
+) -> Model:
+    """Put what `read` makes of the source's tensors on one of the back ends that run a `Network`."""
     backend, tensors = _backend(config, device), source.tensors()
     default = "int8" if role == "drafter" and backend != "torch" else tensors.dtype
     dtype = default if config.dtype == "auto" else config.dtype
@@ -38,7 +54,7 @@ def load_model(source: Source, config: ModelConfig, role: Role, threads: int | N
             else TorchBackend(dtype, device, working)
         )
         with progress_bar(f"Loading {source.name}", tensors.elements, progress) as tensors.on_read:
-            model = keeper.bind(source.name, read_decoder(source.config, tensors, keeper))
+            model = keeper.bind(source.name, read(tensors, keeper))
     if backend != "triton":
         return model
     with progress_bar("Preparing Triton kernels (compiled on first use)", None, progress):
@@ -54,7 +70,7 @@ def _load_module(source: Source, config: ModelConfig, device: torch.device, reas
         return ModuleModel(source.name, source.module(config.dtype, device))
 
 
-def _device(config: ModelConfig, source: Source) -> torch.device:
+def choose_device(config: ModelConfig, source: Source) -> torch.device:
     name = config.device
     if name == "auto":
         name = str(source.device or ("cuda" if torch.cuda.is_available() and config.backend != "numba" else "cpu"))

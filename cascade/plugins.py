@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Any
 
-from cascade.config import Config
+from cascade.config import Config, ConfigSource, read_config
 from cascade.core.draft import Drafter
 from cascade.errors import CascadeError, choices
 from cascade.options import Options
@@ -41,6 +41,12 @@ def drafter_types(config: Config) -> list[tuple[DrafterType, Options]]:
             raise CascadeError(f"{place}: type {drafter.type} cannot verify another drafter, so it must be last")
         kinds.append((kind, kind.options.parse(drafter.model_extra, place)))
     return kinds
+
+
+def open_config(source: ConfigSource | Config, progress: bool) -> tuple[Config, Workshop]:
+    config, folder = read_config(source)
+    drafter_types(config)  # a misspelt key should not have to wait for a download
+    return config, Workshop(config.target.model, folder, config.threads, progress)
 
 
 def _find(name: str) -> DrafterType:

@@ -1,12 +1,17 @@
 """Finds and loads what a config names."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from cascade.config import ModelConfig
 from cascade.core.model import Model
-from cascade.loading import Role, load_model
+from cascade.loading import Role, choose_device, load_model, load_network
 from cascade.models.checkpoint import Checkpoint
+from cascade.models.ops import Keeper, Network
 from cascade.models.sources import Source
+from cascade.models.states import TappedModel
+from cascade.models.tensors import Tensors
 from cascade.models.translation import TranslatedModel, same_ids
 
 
@@ -36,16 +41,27 @@ class Workshop:
         beside = self.folder / Path(name).expanduser()
         return str(beside) if name not in self._sources and beside.exists() else name
 
-    def source(self, name: str) -> Source:
+    def source(self, name: str, reader: Any = None) -> Source:
         if (name := self.locate(name)) not in self._sources:
-            self._sources[name] = Checkpoint(name, self.progress)
+            self._sources[name] = Checkpoint(name, self.progress, reader)
         return self._sources[name]
 
-    def load(self, config: ModelConfig, role: Role = "drafter") -> Model:
+    def load(self, config: ModelConfig, role: Role = "drafter", taps: tuple[int, ...] = ()) -> Model:
+        """With `taps`, its caches also hold the outputs of those layers."""
         source = self.source(config.model)
         key = source, config.dtype, config.device, config.backend, role, self.threads
         if key not in self._models:
             self._models[key] = load_model(source, config, role, self.threads, self.progress)
+        model = self._models[key]
+        return TappedModel(model, taps, source.config.get_text_config().hidden_size) if taps else model
+
+    def load_network(self, config: ModelConfig, read: Callable[[Tensors, Keeper], Network]) -> Model:
+        """A drafter's own kind of network, on the back end that the config asks for. It may borrow from the target."""
+        source = self.source(config.model)
+        key = source, config.dtype, config.device, config.backend, self.target, self.threads
+        if key not in self._models:
+            device = choose_device(config, source)
+            self._models[key] = load_network(source, read, config, device, "drafter", self.threads, self.progress)
         return self._models[key]
 
     def load_drafter(self, config: ModelConfig) -> Model:

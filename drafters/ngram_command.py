@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from cascade.errors import CascadeError
-from cascade.progress import progress_bar
 from cascade.safety import printable
 
 app = typer.Typer(help="Build and inspect Katz n-gram tables.", no_args_is_help=True)
@@ -36,19 +35,14 @@ def build(
         raise CascadeError(f"--out {out} is a folder or one of the files to read")
 
     from cascade.workshop import Workshop
-    from drafters.tables import as_cascade_errors, sample_text, table_of
+    from drafters.tables import as_cascade_errors, read_text, sample_text, table_of
     from ngram import save_table
-    from ngram.corpus import read_corpus
 
     workshop = Workshop(model, Path(), threads=None, progress=True)
     tokenizer = workshop.target.tokenizer
 
-    def encode(texts: list[str]) -> list[list[int]]:
-        return list(tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False).input_ids)
-
     def pieces() -> Iterator[list[int]]:
-        with progress_bar("Reading", sum(path.stat().st_size for path in files), bool(files)) as advance:
-            yield from read_corpus(files, field, encode, advance)
+        yield from read_text(files, field, tokenizer, progress=True)
         if sample:
             yield from sample_text(model, sample, seed, workshop)
 
@@ -66,13 +60,12 @@ def info(
     as_json: Annotated[bool, typer.Option("--json", help="Print the description as JSON.")] = False,
 ) -> None:
     """Describe a table."""
-    from ngram import NgramError, load_table
+    from drafters.tables import as_cascade_errors
+    from ngram import load_table
     from ngram.files import VERSION
 
-    try:
+    with as_cascade_errors():
         loaded = load_table(table)
-    except NgramError as error:
-        raise CascadeError(str(error)) from error
     facts = {
         "version": VERSION,
         "tokenizer": loaded.tokenizer,

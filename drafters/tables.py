@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from cascade.options import Options
 from cascade.progress import progress_bar
 from cascade.workshop import Workshop
 from ngram import KatzTable, NgramError, build_table, fingerprint, load_table, save_table
+from ngram.corpus import read_corpus
 from ngram.counting import BREAK, MAX_TOKENS
 from ngram.katz import MAX_ORDER
 
@@ -77,6 +78,17 @@ def table_of(pieces: Iterator[list[int]], tokenizer: Any, name: str, order: int)
         raise CascadeError(f"{name} has no tokenizer files")
     vocabulary = tokenizer.get_vocab()
     return build_table(pieces, max(vocabulary.values()) + 1, order, name, fingerprint(vocabulary))
+
+
+def read_text(paths: Sequence[Path], field: str, tokenizer: Any, progress: bool) -> Iterator[list[int]]:
+    """The files' tokens in pieces, with a `BREAK` after each document."""
+
+    def encode(texts: list[str]) -> list[list[int]]:
+        return list(tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False).input_ids)
+
+    size = sum(path.stat().st_size for path in paths if path.exists())
+    with as_cascade_errors(), progress_bar("Reading", size, progress and bool(paths)) as advance:
+        yield from read_corpus(paths, field, encode, advance)
 
 
 def sample_text(model: str, tokens: int, seed: int, workshop: Workshop) -> Iterator[list[int]]:

@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, cast
 
 import numpy as np
@@ -74,6 +75,7 @@ class ModuleModel:
             name, "transformers", dtype, vocabulary, context, size, MAX_ROWS, size, str(module.device)
         )
         self._lock = threading.Lock()
+        self._taps: tuple[int, ...] = ()
         by_slot = any(getattr(self._config, key, None) for key in BY_SLOT) or "position_ids" not in self._accepts
         for self._masks in (False,) if by_slot else (True, False):
             if not (fault := self._fault()):
@@ -82,6 +84,11 @@ class ModuleModel:
 
     def allocate(self) -> ModuleStorage:
         return ModuleStorage()
+
+    def tapped(self, taps: tuple[int, ...]) -> "ModuleModel":
+        twin = copy(self)
+        twin._taps = taps
+        return twin
 
     @torch.inference_mode()
     def score(self, segments: Sequence[Segment]) -> list[Logits]:
@@ -126,8 +133,11 @@ class ModuleModel:
         }
         ids = torch.tensor([segment.tokens[rows]], device=device)
         given = {key: value for key, value in optional.items() if key in self._accepts}
-        logits = self._module(input_ids=ids, attention_mask=mask, past_key_values=cache, use_cache=True, **given).logits
-        return [(layer.keys, layer.values) for layer in cache.layers], logits[0].float().cpu().numpy()
+        given |= {"output_hidden_states": True} if self._taps else {}
+        found = self._module(input_ids=ids, attention_mask=mask, past_key_values=cache, use_cache=True, **given)
+        if self._taps:
+            segment.states[rows] = torch.cat([found.hidden_states[layer + 1][0] for layer in self._taps], 1)
+        return [(layer.keys, layer.values) for layer in cache.layers], found.logits[0].float().cpu().numpy()
 
     def _mask(self, segment: Segment) -> Any:
         dtype, window = self._module.dtype, getattr(self._config, "sliding_window", None)
@@ -145,8 +155,7 @@ class ModuleModel:
         try:
             cache, worst = Cache(self, [7, 8, 9]), 0.0
             for paths in PATHS[:3], PATHS:
-                for segment, outputs in cache.plan(paths):
-                    cache.logits.update(zip(outputs, self.score([segment]), strict=True))
+                cache.score(paths)
             for path in PATHS[0], *PATHS[-2:]:
                 with torch.inference_mode():
                     ids = torch.tensor([[*cache.text, *path]], device=self._module.device)

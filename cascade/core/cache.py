@@ -58,6 +58,12 @@ class Cache:
             outputs: list[Path] = [(), *batch] if 0 < read == self.unread else batch
             yield self._segment(read, batch, len(outputs)), outputs
 
+    def score(self, paths: Sequence[Path]) -> list[Logits]:
+        """Run the plan here and now, in passes of its own. Returns the logits of these paths."""
+        for segment, outputs in self.plan(paths):
+            self.logits.update(zip(outputs, self.model.score([segment]), strict=True))
+        return [self.logits[path] for path in paths]
+
     def _segment(self, read: int, nodes: list[Path], outputs: int) -> Segment:
         shared, slots = self.stored, self._slots
         tokens = self.text[shared : shared + read] + [path[-1] for path in nodes]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from cascade.core.cache import Cache
 from cascade.core.distribution import Sampling
 from cascade.core.logits import Logits
 from cascade.core.model import ModelInfo
@@ -46,6 +47,7 @@ class Request:
     ends: Collection[int] = ()  # tokens that end the answer
     crowd: list[int] = field(default_factory=lambda: [1])  # holds the number of requests in the current round
     meters: list[Meter] = field(default_factory=list)
+    above: Cache | None = None  # the verifier's cache, which a drafter may only read
 
     @property
     def meter(self) -> Meter:
@@ -108,6 +110,7 @@ class Drafter(ABC):
     """Shared by all requests. It may keep measured costs and calibration, but no text."""
 
     name: str
+    taps: tuple[int, ...] = ()  # the target's layers whose outputs it reads, in ascending order
 
     @abstractmethod
     def start(self, request: Request) -> Draft: ...

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,14 @@ class Segment:
     visible: NDArray[np.bool_]  # [rows, tail]: each row's ancestors, and itself
     outputs: int  # how many of the last rows need logits
     draws: Draws | None = None
+    states: Any = None  # a tensor, [rows, width], for a tapped model to fill with its hidden states
+    inputs: Any = None  # a tensor, [first rows, width], for a network that reads another's; other rows get zeros
+    context: int = 0  # how many of the first rows stand for their inputs, and not for their tokens
+
+    @property
+    def mutual(self) -> bool:
+        """Whether the rows see the whole tail, later rows too. That is the one exception to seeing only ancestors."""
+        return bool(self.visible[0, -1]) and len(self.tokens) > 1
 
     @property
     def slots(self) -> int:

@@ -65,7 +65,8 @@ class Verifier:
         self.stage, self.request, self._p, self._noise = stage, request, p, noise
         self.cache = stage.resume(request.prompt)
         request.meter.model, below = stage.model.info, below or stage.below
-        self.draft = below and GuardedDraft(below, request.below(below.name, stage.model.info.vocabulary))
+        lent = replace(request, above=self.cache)
+        self.draft = below and GuardedDraft(below, lent.below(below.name, stage.model.info.vocabulary))
         self._step_began, self._company = 0.0, 0
 
     def seconds(self) -> NDArray[np.float64]:

@@ -9,10 +9,9 @@ from typing import Any
 from cascade.config import Config, ConfigSource, DrafterConfig, read_config
 from cascade.engine import Cascade
 from cascade.errors import CascadeError
-from cascade.plugins import drafter_types
+from cascade.plugins import drafter_types, open_config
 from cascade.prompt_files import PromptRow, read_prompts
 from cascade.results import short_name
-from cascade.workshop import Workshop
 
 PLAIN = "plain"
 PromptSource = str | os.PathLike[str] | Sequence[Any] | None
@@ -53,12 +52,6 @@ def unique(name: str, taken: Iterable[str]) -> str:
     )
 
 
-def open_config(source: ConfigSource | Config, progress: bool) -> tuple[Config, Workshop]:
-    config, folder = read_config(source)
-    drafter_types(config)
-    return config, Workshop(config.target.model, folder, config.threads, progress)
-
-
 def build_arms(sources: Sequence[ConfigSource | Config], only: Sequence[str], progress: bool) -> list[Arm]:
     """From one config, its variants, or `only` some of them. From several, each one, beside its own plain decoding."""
     if len(sources) == 1:
@@ -92,15 +85,3 @@ def prompt_rows(source: PromptSource, per_category: int | None = None) -> list[P
     if not source:
         raise CascadeError("there are no prompts")
     return [PromptRow(index + 1, index, "all", prompt) for index, prompt in enumerate(source)]
-
-
-def encode_rows(llm: Cascade, rows: Sequence[PromptRow], raw: bool) -> list[list[int]]:
-    encoded = []
-    for row in rows:
-        try:
-            encoded.append(llm.prompter.encode_turn(row.prompt, raw))
-            if len(encoded[-1]) >= llm.prompter.context:
-                raise CascadeError(f"the prompt fills the whole context of {llm.prompter.context} tokens")
-        except CascadeError as error:
-            raise CascadeError(f"line {row.line}: {error}") from error
-    return encoded

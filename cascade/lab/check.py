@@ -16,9 +16,10 @@ from cascade.core.model import Model
 from cascade.core.noise import Noise, target_noise
 from cascade.engine import Cascade
 from cascade.errors import CascadeError
-from cascade.lab.arms import PromptSource, encode_rows, label, open_config, prompt_rows, with_drafters
+from cascade.lab.arms import PromptSource, label, prompt_rows, with_drafters
 from cascade.lab.fairness import Ranks, sample
 from cascade.models.translation import same_ids
+from cascade.plugins import open_config
 from cascade.progress import progress_bar
 from cascade.requests.options import SamplingConfig
 from cascade.workshop import Workshop
@@ -59,7 +60,7 @@ def check(
     options = {"max_new_tokens": TOKENS} | SamplingConfig.parse(options).given()
     parsed, workshop = open_config(config, progress)
     staged, plain = Cascade(parsed, workshop), Cascade(with_drafters(parsed, []), workshop)
-    encoded = encode_rows(plain, rows, raw)
+    encoded = plain.prompter.encode_rows(rows, raw)
     sampled = options | {"do_sample": True, "temperature": staged.options(options).temperature or 1.0}
     checks: dict[str, Callable[[], tuple[bool, str]]] = {
         "tokenizers": lambda: (

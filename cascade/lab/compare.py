@@ -11,7 +11,7 @@ from typing import Any
 
 from cascade.config import Config, ConfigSource
 from cascade.errors import CascadeError
-from cascade.lab.arms import Arm, PromptSource, build_arms, encode_rows, prompt_rows
+from cascade.lab.arms import Arm, PromptSource, build_arms, prompt_rows
 from cascade.lab.figures import Figures, figures
 from cascade.lab.trials import Trial, run_trial, warm_up
 from cascade.progress import progress_bar
@@ -117,7 +117,7 @@ def compare(
 def race(
     arms: Sequence[Arm], rows: Sequence[PromptRow], options: dict[str, Any], raw: bool, progress: bool
 ) -> Comparison:
-    encoded = {arm.name: encode_rows(arm.llm, rows, raw) for arm in arms}
+    encoded = {arm.name: arm.llm.prompter.encode_rows(rows, raw) for arm in arms}
     settings = {arm.name: {"max_new_tokens": TOKENS} | arm.llm.config.sampling.given() | options for arm in arms}
     finished: list[dict[str, Trial]] = []
     with suppress(KeyboardInterrupt), progress_bar("Comparing", len(arms) * (len(rows) + 1), progress) as advance:

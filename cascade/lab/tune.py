@@ -15,10 +15,11 @@ import yaml
 from cascade.config import Config, ModelConfig
 from cascade.engine import Cascade
 from cascade.errors import CascadeError
-from cascade.lab.arms import PLAIN, PromptSource, encode_rows, label, open_config, prompt_rows, unique, with_drafters
+from cascade.lab.arms import PLAIN, PromptSource, label, prompt_rows, unique, with_drafters
 from cascade.lab.compare import TOKENS
 from cascade.lab.figures import Figures, figures
 from cascade.lab.trials import Trial, run_trial, speed, warm_up
+from cascade.plugins import open_config
 from cascade.progress import Advance, progress_bar
 from cascade.safety import write_text
 
@@ -75,7 +76,7 @@ def tune(
         name = " + ".join(map(label, with_drafters(base, setup).drafters)) + " (chain)" * ("tree" in setup[0])
         setups[unique(name, setups)] = setup
     engines = {name: Cascade(with_drafters(base, setup), workshop) for name, setup in setups.items()}
-    jobs = list(zip((row.category for row in rows), encode_rows(plain, rows, raw), strict=True))
+    jobs = list(zip((row.category for row in rows), plain.prompter.encode_rows(rows, raw), strict=True))
     held_out, search = jobs[1::HELD_OUT], [job for index, job in enumerate(jobs) if index % HELD_OUT != 1]
 
     with progress_bar("Tuning", math.ceil(seconds), progress) as advance:

@@ -7,7 +7,7 @@ import torch
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from cascade.models.decoder import Decoder, Layer
-from cascade.models.ops import Activation, Array, Attention, Backend, Matrix, Norm, Rotary, Shape
+from cascade.models.ops import Activation, Array, Attention, Keeper, Matrix, Norm, Rotary, Shape
 from cascade.models.tensors import Tensors
 
 ACTIVATIONS: dict[str, Activation] = {
@@ -50,28 +50,32 @@ def unimplemented(config: Any) -> str | None:
     return " and ".join(setting for setting, used in settings.items() if used) or None
 
 
-def read_decoder(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
+def read_decoder(config: Any, tensors: Tensors, keeper: Keeper) -> Decoder:
     """`config` must have nothing `unimplemented`."""
-    return READERS[config.model_type](config, tensors, backend)
+    return READERS[config.model_type](config, tensors, keeper)
 
 
-def _ends(config: Any, tensors: Tensors, backend: Backend, embedding: str) -> tuple[Array, Matrix]:
+def read_ends(config: Any, tensors: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
     """The token table and the head. Like transformers, use a stored head even where the config ties the two."""
     size = config.vocab_size, config.hidden_size
+    table = tensors.read("wte.weight" if "wte.weight" in tensors else "embed_tokens.weight", *size)
     tied = config.tie_word_embeddings and "lm_head.weight" not in tensors
-    table = tensors.read(embedding, *size)
-    return backend.table(table), backend.matrix([table if tied else tensors.read("lm_head.weight", *size)])
+    return table, table if tied else tensors.read("lm_head.weight", *size)
 
 
-def read_gpt2(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
+def _keep_ends(ends: tuple[torch.Tensor, torch.Tensor], keeper: Keeper) -> tuple[Array, Matrix]:
+    return keeper.table(ends[0]), keeper.matrix([ends[1]])
+
+
+def read_gpt2(config: Any, tensors: Tensors, keeper: Keeper) -> Decoder:
     width, inner, head_size = config.n_embd, config.n_inner or 4 * config.n_embd, config.n_embd // config.n_head
 
     def norm(name: str) -> Norm:
-        weight, bias = (backend.vector(tensors.read(f"{name}.{part}", width)) for part in ("weight", "bias"))
+        weight, bias = (keeper.vector(tensors.read(f"{name}.{part}", width)) for part in ("weight", "bias"))
         return Norm(weight, config.layer_norm_epsilon, bias)
 
     def matrix(name: str, inputs: int, outputs: int) -> Matrix:
-        return backend.matrix(
+        return keeper.matrix(
             [tensors.read(f"{name}.weight", inputs, outputs).T], tensors.read(f"{name}.bias", outputs)
         )
 
@@ -88,19 +92,19 @@ def read_gpt2(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
         )
 
     shape = Shape(config.n_layer, config.n_head, config.n_head, head_size, config.vocab_size, config.n_positions)
-    table, head = _ends(config, tensors, backend, "wte.weight")
-    positions = backend.table(tensors.read("wpe.weight", config.n_positions, width))
+    table, head = _keep_ends(read_ends(config, tensors), keeper)
+    positions = keeper.table(tensors.read("wpe.weight", config.n_positions, width))
     layers = [layer(index) for index in range(config.n_layer)]
     return Decoder(shape, table, positions, layers, ACTIVATIONS[config.activation_function], False, norm("ln_f"), head)
 
 
-def _rotary(config: Any, head_size: int, backend: Backend) -> Rotary:
+def _rotary(config: Any, head_size: int, keeper: Keeper) -> Rotary:
     rope = config.rope_parameters
     if rope["rope_type"] == "default":
         frequencies, scale = 1 / rope["rope_theta"] ** (torch.arange(0, head_size, 2).float() / head_size), 1.0
     else:
         frequencies, scale = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
-    return Rotary(backend.vector(frequencies), float(scale))
+    return Rotary(keeper.vector(frequencies), float(scale))
 
 
 def _window(config: Any, layer: int) -> int | None:
@@ -109,7 +113,10 @@ def _window(config: Any, layer: int) -> int | None:
     return window
 
 
-def read_llama(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
+def read_llama(
+    config: Any, tensors: Tensors, keeper: Keeper, ends: tuple[torch.Tensor, torch.Tensor] | None = None
+) -> Decoder:
+    """`ends` are a token table and a head to use in place of the checkpoint's own."""
     family, width, inner = config.model_type, config.hidden_size, config.intermediate_size
     heads, kv_heads = config.num_attention_heads, config.num_key_value_heads
     head_size = getattr(config, "head_dim", None) or width // heads
@@ -117,7 +124,7 @@ def read_llama(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
     mlp_bias = family == "llama" and config.mlp_bias
 
     def norm(name: str, size: int = width) -> Norm:
-        return Norm(backend.vector(tensors.read(f"{name}.weight", size)), config.rms_norm_eps)
+        return Norm(keeper.vector(tensors.read(f"{name}.weight", size)), config.rms_norm_eps)
 
     def matrix(block: str, inputs: int, biased: bool, **outputs: int) -> Matrix:
         """Projections that share their input, stacked so that one product serves them all."""
@@ -125,7 +132,7 @@ def read_llama(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
         def read(part: str, *size: int) -> list[torch.Tensor]:
             return [tensors.read(f"{block}.{name}.{part}", rows, *size) for name, rows in outputs.items()]
 
-        return backend.matrix(read("weight", inputs), torch.cat(read("bias")) if biased else None)
+        return keeper.matrix(read("weight", inputs), torch.cat(read("bias")) if biased else None)
 
     def layer(index: int) -> Layer:
         attention, mlp = f"layers.{index}.self_attn", f"layers.{index}.mlp"
@@ -141,14 +148,14 @@ def read_llama(config: Any, tensors: Tensors, backend: Backend) -> Decoder:
             matrix(mlp, inner, mlp_bias, down_proj=width),
         )
 
-    count, rotary = config.num_hidden_layers, _rotary(config, head_size, backend)
+    count, rotary = config.num_hidden_layers, _rotary(config, head_size, keeper)
     shape = Shape(count, heads, kv_heads, head_size, config.vocab_size, config.max_position_embeddings, rotary)
-    table, head = _ends(config, tensors, backend, "embed_tokens.weight")
+    table, head = _keep_ends(ends or read_ends(config, tensors), keeper)
     layers = [layer(index) for index in range(count)]
     return Decoder(shape, table, None, layers, ACTIVATIONS[config.hidden_act], True, norm("norm"), head)
 
 
-READERS: dict[str, Callable[[Any, Tensors, Backend], Decoder]] = {
+READERS: dict[str, Callable[[Any, Tensors, Keeper], Decoder]] = {
     "gpt2": read_gpt2,
     **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), read_llama),
 }

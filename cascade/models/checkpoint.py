@@ -33,7 +33,8 @@ class Checkpoint:
 
     device: torch.device | None = None
 
-    def __init__(self, name: str, progress: bool = False) -> None:
+    def __init__(self, name: str, progress: bool = False, reader: Any = None) -> None:
+        """`reader` is the transformers class for config.json, if its `model_type` is not to decide."""
         self.name, self._progress = name, progress
         self.folder = Path(name).expanduser()
         self._remote = not self.folder.is_dir()
@@ -42,7 +43,7 @@ class Checkpoint:
         if not (self.folder / "config.json").is_file():
             raise CascadeError(f"{name} has no config.json, so it is not a Hugging Face model")
         with self._reading("config.json"):
-            self.config: Any = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+            self.config: Any = (reader or AutoConfig).from_pretrained(self.folder, trust_remote_code=False)
 
     @cached_property
     def tokenizer(self) -> Any:

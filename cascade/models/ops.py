@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import torch
 
 from cascade.core.model import Model
-
-if TYPE_CHECKING:
-    from cascade.models.decoder import Decoder
 
 Rows = TypeVar("Rows")
 Matrix = Any
@@ -61,7 +58,7 @@ class Ops(Protocol[Rows]):
         """Each row's token embedding, plus its position's."""
 
     def norm(self, x: Rows, norm: Norm) -> Rows:
-        """The result feeds one `linear`."""
+        """The result feeds one `linear`, or any number of `merge` and `keep`."""
 
     def linear(self, x: Rows, matrix: Matrix, onto: Rows | None = None) -> Rows:
         """x times the matrix, plus its bias, plus `onto`, which may be overwritten."""
@@ -75,8 +72,25 @@ class Ops(Protocol[Rows]):
     def outputs(self, x: Rows) -> Rows:
         """Only the rows that need logits."""
 
+    def keep(self, x: Rows) -> None:
+        """Copy x to the next columns of the segments' `states`."""
 
-class Backend(Protocol):
+    def inputs(self, width: int) -> Rows:
+        """The next columns of the segments' `inputs`."""
+
+    def merge(self, x: Rows, y: Rows) -> Rows:
+        """x + y; but y alone in a segment's `context` rows. The result feeds one `linear`."""
+
+
+class Network(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+
+    def forward(self, ops: Ops[Rows]) -> Rows:
+        """Logits for the rows that need them."""
+
+
+class Keeper(Protocol):
     """Takes a checkpoint's tensors one at a time, so that loading never holds the weights twice."""
 
     def vector(self, values: torch.Tensor) -> Array:
@@ -88,5 +102,7 @@ class Backend(Protocol):
     def matrix(self, parts: Sequence[torch.Tensor], bias: torch.Tensor | None = None) -> Matrix:
         """Keep a linear layer. Each part is [outputs, inputs], and their outputs are laid end to end."""
 
-    def bind(self, name: str, decoder: "Decoder") -> Model:
-        """The model that runs `decoder`, whose weights this back end has kept."""
+
+class Backend(Keeper, Protocol):
+    def bind(self, name: str, network: Network) -> Model:
+        """The model that runs `network`, whose weights this back end has kept."""

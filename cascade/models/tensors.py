@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -22,6 +22,7 @@ class Tensors(ABC):
         self.name = name
         self.on_read: Callable[[int], None] = lambda elements: None
         self._keys = {key.removeprefix("model.").removeprefix("transformer."): key for key, _, _ in entries}
+        self.unread = set(self._keys)
         elements: Counter[str] = Counter()
         for _, dtype, count in entries:
             elements[dtype] += count
@@ -41,7 +42,12 @@ class Tensors(ABC):
                 f"{name} of {self.name} has shape {tuple(tensor.shape)}, but config.json implies {shape}"
             )
         self.on_read(tensor.numel())
+        self.unread.discard(name)
         return tensor
+
+    def everything(self) -> dict[str, torch.Tensor]:
+        """By their keys as stored."""
+        return {key: self._fetch(key) for key in self._keys.values()}
 
     @abstractmethod
     def _fetch(self, key: str) -> torch.Tensor: ...
@@ -70,10 +76,17 @@ class FileTensors(Tensors):
         return tensor
 
 
-class ModuleTensors(Tensors):
-    def __init__(self, name: str, module: torch.nn.Module) -> None:
-        self._weights = dict(module.named_parameters())  # a tied head appears once
-        super().__init__(name, [(k, str(w.dtype).removeprefix("torch."), w.numel()) for k, w in self._weights.items()])
+class HeldTensors(Tensors):
+    """Tensors that are already in memory."""
+
+    def __init__(self, name: str, weights: Mapping[str, torch.Tensor]) -> None:
+        self._weights = weights
+        super().__init__(name, [(k, str(w.dtype).removeprefix("torch."), w.numel()) for k, w in weights.items()])
 
     def _fetch(self, key: str) -> torch.Tensor:
-        return self._weights[key].detach()
+        return self._weights[key]
+
+
+class ModuleTensors(HeldTensors):
+    def __init__(self, name: str, module: torch.nn.Module) -> None:
+        super().__init__(name, {key: weight.detach() for key, weight in module.named_parameters()})  # a tied head once

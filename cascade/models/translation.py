@@ -82,8 +82,8 @@ class TranslatedModel:
         visible = (np.flatnonzero(row) + segment.shared for row in segment.visible[rows - segment.outputs :])
         paths = [self._spell([tokens[slot] for slot in slots if slot >= settled]) for slots in visible]
         room = self._model.info.context - len(cache.text)
-        for inner, outputs in cache.plan(path for path in paths if len(path) <= room) if room > 0 else ():
-            cache.logits.update(zip(outputs, self._model.score([inner]), strict=True))
+        if room > 0:
+            cache.score([path for path in paths if len(path) <= room])
         return [self._translate(cache.logits.get(path)) for path in paths]
 
     def _spell(self, tokens: Sequence[int]) -> Path:

@@ -4,7 +4,11 @@ import heapq
 from collections.abc import Callable, Sequence
 from itertools import count
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cascade.core.draft import MAX_NODES, Budget
+from cascade.core.logits import Ids
 from cascade.core.tree import Node, Path
 from cascade.policies.policy import Policy
 
@@ -26,3 +30,10 @@ def grow_guesses(stems: list[Node], budget: Budget, policy: Policy, candidates: 
                 policy.added(child, share)
                 heapq.heappush(frontier, (-child.chance, next(order), child))
     policy.finish()
+
+
+def likeliest(ids: Ids, scores: NDArray[np.floating], count: int) -> dict[int, float]:
+    """A softmax over the `count` best scores, by token, best first."""
+    order = np.argsort(-scores, kind="stable")[:count]
+    weights = np.exp(scores[order] - scores[order[0]])
+    return dict(zip(ids[order].tolist(), (weights / weights.sum()).tolist(), strict=True))

@@ -10,6 +10,7 @@ import torch
 from cascade.errors import CascadeError
 from cascade.models.architectures import context_of
 from cascade.models.sources import Source
+from cascade.prompt_files import PromptRow
 from cascade.requests.grammar import Grammars
 from cascade.requests.options import text_of
 
@@ -65,6 +66,18 @@ class Prompter:
         if isinstance(prompt, str) and (raw or not self.tokenizer.chat_template):
             return self.encode(prompt)
         return self.encode_chat([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)
+
+    def encode_rows(self, rows: Iterable[PromptRow], raw: bool) -> list[list[int]]:
+        """A file's prompts, each with room for an answer."""
+        encoded = []
+        for row in rows:
+            try:
+                encoded.append(self.encode_turn(row.prompt, raw))
+                if len(encoded[-1]) >= self.context:
+                    raise CascadeError(f"the prompt fills the whole context of {self.context} tokens")
+            except CascadeError as error:
+                raise CascadeError(f"line {row.line}: {error}") from error
+        return encoded
 
     def encode_prediction(self, text: str) -> list[int]:
         return [token for token in self._tokenise(text, special=False, what="prediction") if token < self.vocabulary]

@@ -13,9 +13,7 @@ def load(folder, threads=None, **options):
 
 
 def score(cache, paths):
-    for segment, outputs in cache.plan(paths):
-        cache.logits.update(zip(outputs, cache.model.score([segment]), strict=True))
-    return np.stack([cache.logits[path].all() for path in paths])
+    return np.stack([row.all() for row in cache.score(paths)])
 
 
 def random_paths(rng, nodes, vocabulary=256):

@@ -122,6 +122,7 @@ def attend(step_address: int, pass_address: int, task: int, scratch: int) -> Non
 
     start = max(block.shared - step.window, 0) // panel * panel if step.window else 0
     end = block.first_slot + (block.first + block.queries - 1) // group + 1
+    end = block.shared + block.tail if block.mutual else end
     panels, head_bytes = (end - start + panel - 1) // panel, 4 * sizes.padded_head
     factors, mixed = floats(scratch), scratch + 8 * BLOCK_QUERIES
     scores, pitch = mixed + BLOCK_QUERIES * head_bytes, (4 * panels * panel) | PAD

@@ -17,7 +17,7 @@ from cascade.backends.cpu.model import MAX_ROWS, CpuModel
 from cascade.backends.cpu.recorder import Packed, Table
 from cascade.backends.quantise import quantise
 from cascade.core.model import ModelInfo
-from cascade.models.decoder import Decoder
+from cascade.models.ops import Network
 
 BLOCK_WEIGHTS = 1 << 20  # packed at a time, so that no temporary is large
 ELEMENTS = {torch.float32: Element.FLOAT32, torch.bfloat16: Element.BFLOAT16, torch.float16: Element.FLOAT16}
@@ -65,10 +65,10 @@ class CpuBackend:
         kept_bias = None if bias is None else self.vector(bias)
         return Packed(data, outputs, steps, kept_bias, torch.cat(scales).numpy() if scales else None, levels)
 
-    def bind(self, name: str, decoder: Decoder) -> CpuModel:
-        shape = decoder.shape
+    def bind(self, name: str, network: Network) -> CpuModel:
+        shape = network.shape
         info = ModelInfo(name, "numba", self.dtype, shape.vocabulary, shape.context, self._weight_bytes, MAX_ROWS)
-        return CpuModel(replace(info, held_bytes=self._arena.used), decoder, self.kernels, self.threads)
+        return CpuModel(replace(info, held_bytes=self._arena.used), network, self.kernels, self.threads)
 
     def _take(self, shape: tuple[int, ...], dtype: torch.dtype) -> tuple[NDArray[np.uint8], torch.Tensor]:
         data = self._arena.take(int(np.prod(shape)) * dtype.itemsize)

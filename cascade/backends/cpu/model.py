@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +18,8 @@ from cascade.backends.cpu.team import Team
 from cascade.core.logits import Logits
 from cascade.core.model import ModelInfo, Segment
 from cascade.models.decoder import Decoder
-from cascade.models.ops import Shape
+from cascade.models.ops import Network, Shape
+from cascade.models.states import columns, spans
 
 MAX_ROWS = 240
 FEWEST_QUERIES = 3  # that are worth a read of their own through the keys and values
@@ -54,12 +56,12 @@ class CpuStorage:
 
 
 class CpuModel:
-    def __init__(self, info: ModelInfo, decoder: Decoder, kernels: Kernels, threads: int) -> None:
+    def __init__(self, info: ModelInfo, network: Network, kernels: Kernels, threads: int) -> None:
         self.info = info
-        self._decoder, self._kernels = decoder, kernels  # the steps hold their addresses
-        shape, form = decoder.shape, kernels.cache
+        self._network, self._kernels = network, kernels  # the steps hold their addresses
+        shape, form = network.shape, kernels.cache
         self._recorder = Recorder(shape, kernels, threads, info.max_rows)
-        self._logit_pitch = decoder.forward(self._recorder).pitch
+        self._logits = network.forward(self._recorder)
         self._steps = self._recorder.program()
         self._turns = aligned(4 * info.max_rows * shape.head_size)
         self._padded_head = round_up(shape.head_size, form.isa.panel)
@@ -74,23 +76,41 @@ class CpuModel:
         self._lock = threading.Lock()
 
     def allocate(self) -> CpuStorage:
-        return CpuStorage(self._decoder.shape, self._kernels.cache)
+        return CpuStorage(self._network.shape, self._kernels.cache)
+
+    def tapped(self, taps: tuple[int, ...]) -> "CpuModel":
+        return CpuModel(self.info, replace(cast(Decoder, self._network), taps=taps), self._kernels, self._team.threads)
 
     def score(self, segments: Sequence[Segment]) -> list[Logits]:
         rows, outputs, blocks = self._tables(segments)
-        counts = len(rows), len(outputs), len(blocks) * self._decoder.shape.kv_heads
+        counts = len(rows), len(outputs), len(blocks) * self._network.shape.kv_heads
         sizes = np.array([(*counts, address(rows), address(outputs), address(blocks), *self._constants)], PASS)
-        logits = np.empty((len(outputs), self._logit_pitch // 4), np.float32)
+        logits = np.empty((len(outputs), self._logits.pitch // 4), np.float32)
         slots = max(segment.slots for segment in segments) + 2 * PAD
         scratch = 4 * max(self._recorder.widest, BLOCK_QUERIES * (slots + self._padded_head))
         with self._lock:
             self._steps[-1]["sink"] = address(logits)
+            self._give(segments)
             self._team.run(self._steps, sizes, scratch)
-        return [Logits(row) for row in logits[:, : self.info.vocabulary]]
+            self._hand_back(segments)
+        return [Logits(row) for row in logits[:, : self._logits.width]]
+
+    def _give(self, segments: Sequence[Segment]) -> None:
+        """The copies are NumPy's: torch's threads would go on spinning on the cores that the pass needs."""
+        for buffer, part in columns(self._recorder.given):
+            for segment, rows in spans(segments):
+                buffer[rows] = 0
+                if segment.inputs is not None:
+                    buffer[rows][: len(segment.inputs)] = segment.inputs.cpu().numpy()[:, part]
+
+    def _hand_back(self, segments: Sequence[Segment]) -> None:
+        for buffer, part in columns(self._recorder.kept):
+            for segment, rows in spans(segments):
+                segment.states.numpy()[:, part] = buffer[rows]
 
     def _tables(self, segments: Sequence[Segment]) -> tuple[NDArray[np.void], NDArray[np.int64], NDArray[np.void]]:
         """The pass's rows, the ones among them that need logits, and its blocks of queries."""
-        shape = self._decoder.shape
+        shape = self._network.shape
         rows: list[tuple[int, ...]] = []
         outputs: list[int] = []
         blocks: list[tuple[int, ...]] = []
@@ -100,13 +120,13 @@ class CpuModel:
             self._check(segment, positions, len(rows))
             place = len(rows), segment.shared, len(segment.positions), first_slot
             masks, queries = (
-                (address(segment.visible), address(segment.positions)),
+                (address(segment.visible), address(segment.positions), segment.mutual),
                 count * shape.heads // shape.kv_heads,
             )
             size = min(BLOCK_QUERIES, max(-(-queries // self._splits), FEWEST_QUERIES))
             blocks += [(first, min(size, queries - first), *place, *masks) for first in range(0, queries, size)]
             for slot, (token, position) in enumerate(zip(segment.tokens, positions, strict=True), first_slot):
-                rows.append((token, position, slot, storage.address, storage.capacity))
+                rows.append((token, position, slot, storage.address, storage.capacity, slot - first_slot < segment.context))
             outputs += range(len(rows) - segment.outputs, len(rows))
         return np.array(rows, ROW), np.array(outputs, np.int64), np.array(blocks, BLOCK)
 

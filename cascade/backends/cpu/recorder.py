@@ -55,6 +55,8 @@ class Recorder:
         self.buffers: list[NDArray[np.uint8]] = []
         self.query_pitch = round_up(4 * shape.head_size, PAD)
         self.widest = 0
+        self.kept: list[Vector] = []  # [max_rows, width] each, like `given`
+        self.given: list[Vector] = []
         self._free: dict[int, list[int]] = defaultdict(list)
 
     def program(self) -> NDArray[np.void]:
@@ -77,6 +79,15 @@ class Recorder:
         y = self._rows(x.width, Count.OUTPUTS)
         self._add(self.kernels.transform, x, y, function=Function.GATHER)
         return y
+
+    def keep(self, x: Rows) -> None:
+        self._add(self.kernels.transform, x, self._lasting(x.width, self.kept), function=Function.COPY)
+
+    def inputs(self, width: int) -> Rows:
+        return self._lasting(width, self.given)
+
+    def merge(self, x: Rows, y: Rows) -> Rows:
+        return self._transform(x, Function.MERGE, x.width, onto=y.address, onto_pitch=y.pitch)
 
     def linear(self, x: Rows, matrix: Packed, onto: Rows | None = None) -> Rows:
         form = self.kernels.weights
@@ -128,8 +139,17 @@ class Recorder:
         self.steps.append({"kernel": kernel.address, **source, **sink, **fields})
         return self.steps[-1]
 
+    def _pitch(self, width: int) -> int:
+        return 4 * round_up(width, self.kernels.weights.isa.panel) + PAD
+
+    def _lasting(self, width: int, views: list[Vector]) -> Rows:
+        """A buffer that Python reads or writes between passes."""
+        data = aligned(self.max_rows * self._pitch(width))
+        views.append(data.view(np.float32).reshape(self.max_rows, -1)[:, :width])
+        return Rows(address(data), self._pitch(width), width, Count.ROWS)
+
     def _rows(self, width: int, count: Count) -> Rows:
-        pitch = 4 * round_up(width, self.kernels.weights.isa.panel) + PAD
+        pitch = self._pitch(width)
         if not (free := self._free[pitch]):
             self.buffers.append(aligned(self.max_rows * pitch))
             free.append(address(self.buffers[-1]))

@@ -18,11 +18,12 @@ class Function(IntEnum):
 
     COPY = 0
     GATHER = 1
-    NORM = 2
-    SILU = 3
-    GELU_TANH = 4
-    GELU = 5
-    RELU = 6
+    MERGE = 2
+    NORM = 3
+    SILU = 4
+    GELU_TANH = 5
+    GELU = 6
+    RELU = 7
 
 
 def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
@@ -47,10 +48,10 @@ PASS = _record(
     "rotary_scale",
 )
 
-ROW = _record("token position slot storage capacity")
+ROW = _record("token position slot storage capacity context")
 
 # Consecutive queries of one segment, counted as row * group + head within the group; each KV head attends them at once.
-BLOCK = _record("first queries first_row shared tail first_slot visible positions")
+BLOCK = _record("first queries first_row shared tail first_slot visible positions mutual")
 
 BLOCK_QUERIES = 24
 PAD = 64  # ends every row of a buffer: it holds an int8 operand's scale, and keeps rows out of each other's cache sets

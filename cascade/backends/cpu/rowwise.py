@@ -124,7 +124,13 @@ def transform(step_address: int, pass_address: int, row: int, scratch: int) -> N
     step = step_at(step_address)
     source_row = int64s(pass_at(pass_address).output_table)[row] if step.function == Function.GATHER else row
     source, sink = step.source + source_row * step.source_pitch, step.sink + row * step.sink_pitch
-    if step.function == Function.NORM:
+    if step.function == Function.MERGE:
+        x, y, merged = floats(source), floats(step.onto + row * step.onto_pitch), floats(scratch)
+        context = row_at(pass_at(pass_address).row_table + row * ROW_BYTES).context
+        for i in range(step.width):
+            merged[i] = y[i] if context else x[i] + y[i]
+        source = scratch
+    elif step.function == Function.NORM:
         normalise(source, scratch, step.width, step.weights, step.bias, step.epsilon)
         source = scratch
     elif step.function > Function.NORM:

@@ -1,0 +1,1 @@
+"""Fits a drafter to a target. `drafters.training.trainer.train` is the way in."""

@@ -1,0 +1,101 @@
+"""A run's folder: its record, its checkpoint, and in the end the drafter."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from cascade.errors import CascadeError
+from cascade.models.checkpoint import WEIGHTS
+from cascade.safety import replacing, write_text
+from drafters.training.files import read_facts, read_tensors, write_tensors
+
+VERSION = 1
+CHECKPOINT, RECORD, PLOT = "checkpoint.safetensors", "training.json", "loss.png"
+SAVE_SECONDS, SAVING_SHARE = 30, 0.03
+
+
+@dataclass(frozen=True)
+class Examination:
+    """On the held-out answers."""
+
+    step: int
+    loss: float
+    tokens_per_pass: float  # with a chain of the drafter's first choices
+
+
+class Run:
+    """The weights are written last, and the checkpoint is deleted after them. Both carry the history."""
+
+    def __init__(self, folder: Path, recipe: Mapping[str, Any], digest: str) -> None:
+        self.folder, self._recipe, self._digest = folder, recipe, digest
+        self.finished = (folder / WEIGHTS).exists()
+        latest = folder / (WEIGHTS if self.finished else CHECKPOINT)
+        facts = read_facts(latest) if latest.exists() else {"version": VERSION, "digest": digest}
+        ours = latest.exists() or (folder / RECORD).exists() or not (folder / "config.json").exists()
+        if not ours or facts.get("digest") != digest:
+            raise CascadeError(f"{folder} holds another model, or a run of another recipe; give another --out")
+        if facts.get("version") != VERSION:
+            raise CascadeError(f"{latest} has version {facts.get('version')}; upgrade spec-cascade to read it")
+        self.step: int = facts.get("step", 0)
+        self.losses: list[tuple[int, float]] = facts.get("losses", [])  # means over stretches of steps
+        self.examinations = [Examination(**entry) for entry in facts.get("examinations", [])]
+        self._due = time.monotonic() + SAVE_SECONDS
+
+    def state(self) -> dict[str, Tensor]:
+        return read_tensors(self.folder / CHECKPOINT)
+
+    @property
+    def save_is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, state: Mapping[str, Tensor]) -> None:
+        start = time.monotonic()
+        write_tensors(self.folder / CHECKPOINT, state, self._facts())
+        self._due = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - start) / SAVING_SHARE)
+
+    def finish(self, tensors: Mapping[str, Tensor], files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            with replacing(self.folder / name) as file:
+                file.write(content)
+        write_tensors(self.folder / WEIGHTS, tensors, self._facts())
+        (self.folder / CHECKPOINT).unlink(missing_ok=True)
+
+    def publish(self) -> None:
+        """The history so far, as data and as a plot."""
+        write_text(self.folder / RECORD, json.dumps({**self._facts(), "recipe": self._recipe}) + "\n")
+        figure, steps = Figure((9, 3.2), layout="constrained"), [entry.step for entry in self.examinations]
+        loss, length = figure.subplots(1, 2)
+        loss.plot([step for step, _ in self.losses], [value for _, value in self.losses], label="training")
+        loss.plot(steps, [entry.loss for entry in self.examinations], "o-", label="held out")
+        loss.set(xlabel="step", ylabel="loss")
+        loss.legend(frameon=False)
+        length.plot(steps, [entry.tokens_per_pass for entry in self.examinations], "o-", color="C1")
+        length.set(xlabel="step", ylabel="held-out tokens a target pass")
+        with replacing(self.folder / PLOT) as file:
+            figure.savefig(file, format="png", dpi=120)
+
+    def _facts(self) -> dict[str, Any]:
+        history = {"step": self.step, "losses": self.losses, "examinations": list(map(asdict, self.examinations))}
+        return {"version": VERSION, "digest": self._digest, **history}
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other runs out of it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise CascadeError(f"another run is writing {folder}") from None
+    except OSError as error:
+        raise CascadeError(f"cannot write {folder}: {error.strerror}") from error
+    with lock:
+        yield
