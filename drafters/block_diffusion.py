@@ -77,16 +77,22 @@ class BlockDiffusion(OnePassDrafter):
         storage.reserve(len(states) + 1 + self.slots + (0 if read else HEADROOM))
         for part in states[read:].split(self.model.info.max_rows - 1 - self.slots):
             guesses = last is not None and read + len(part) == len(states)
-            tokens = [self.mask] * len(part) + ([last, *[self.mask] * self.slots] if last is not None and guesses else [])
+            tokens = [self.mask] * len(part) + (
+                [last, *[self.mask] * self.slots] if last is not None and guesses else []
+            )
             positions, visible = np.arange(read, read + len(tokens)), np.ones((len(tokens),) * 2, np.bool_)
-            yield Segment(storage, tokens, read, positions, visible, guesses * self.slots, inputs=part, context=len(part))
+            yield Segment(
+                storage, tokens, read, positions, visible, guesses * self.slots, inputs=part, context=len(part)
+            )
             read += len(part)
 
 
 def build(options: FittedOptions, below: Drafter | None, workshop: Workshop) -> Drafter:
     source, ends = open_fitted(options, workshop, "block_diffusion", ARCHITECTURE, Qwen3Config)
     layout = Layout.of(source.name, source.config)
-    model = load_fitted(options, workshop, lambda tensors, keeper: read_network(source.config, layout, tensors, ends, keeper))
+    model = load_fitted(
+        options, workshop, lambda tensors, keeper: read_network(source.config, layout, tensors, ends, keeper)
+    )
     drafter = BlockDiffusion(options.model, model, ends.ids, layout.target_layer_ids, below, options.tree)
     drafter.slots, drafter.mask = layout.block_size - 1, layout.mask_token_id
     return drafter

@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from cascade.config import ModelConfig
-from cascade.errors import CascadeError
 from cascade.core.model import Model
+from cascade.errors import CascadeError
 from cascade.models.architectures import read_ends
 from cascade.models.ops import Keeper, Network
 from cascade.models.sources import Source
@@ -51,12 +51,16 @@ def fingerprint(table: Tensor) -> str:
     return hashlib.sha256(table[:SAMPLED_ROWS].signbit().cpu().numpy().tobytes()).hexdigest()[:16]
 
 
-def open_fitted(options: FittedOptions, workshop: Workshop, kind: str, architecture: str, reader: Any) -> tuple[Source, Ends]:
+def open_fitted(
+    options: FittedOptions, workshop: Workshop, kind: str, architecture: str, reader: Any
+) -> tuple[Source, Ends]:
     """`reader` is the transformers class for its config.json."""
     source, target = workshop.source(options.model, reader), workshop.target
     name, config, ours = source.name, source.config, target.config.get_text_config()
     if architecture not in (config.architectures or ()):
-        raise CascadeError(f"{name} is not a {kind} drafter: its architectures are {config.architectures}, not {architecture}")
+        raise CascadeError(
+            f"{name} is not a {kind} drafter: its architectures are {config.architectures}, not {architecture}"
+        )
     fit = Fit.parse(getattr(config, KEY), f"{name}: {KEY}") if hasattr(config, KEY) else None
     made_for = f"{name} was trained for {fit.target if fit else 'another target'}, not for {target.name}"
     for theirs, key in SIZES.items():

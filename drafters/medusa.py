@@ -62,7 +62,9 @@ class Medusa(OnePassDrafter):
         if last is not None:
             storage.reserve(slots := self.slots)
             inputs = head_inputs(states[-1:], slots)
-            yield Segment(storage, [0] * slots, 0, np.arange(slots), np.tri(slots, dtype=np.bool_), slots, inputs=inputs)
+            yield Segment(
+                storage, [0] * slots, 0, np.arange(slots), np.tri(slots, dtype=np.bool_), slots, inputs=inputs
+            )
 
 
 def build(options: FittedOptions, below: Drafter | None, workshop: Workshop) -> Drafter:

@@ -53,7 +53,7 @@ class NgramDraft(Draft):
     def propose(self, stems: list[Node], budget: Budget) -> None:
         self._resting = self._policy.declines(budget)
         if not self._resting:
-            grow_guesses(stems, budget, self._policy, self._candidates)
+            grow_guesses(stems, budget, self._policy, self._candidates, hints=self._request.level > 1)
 
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
         if not self._resting:

@@ -24,7 +24,7 @@ from cascade.policies.calibration import Calibration, Features, log_odds
 from cascade.policies.guessing import Candidates, grow_guesses, likeliest
 from cascade.policies.options import TreeOptions
 
-NOISY_WIDTH = 32  # candidates that the target's noise may promote
+CONSIDERED = 32  # of a slot's tokens; the target's noise may promote any of them
 WEIGHTS = [-0.9, 3.4, 0.2, 0.3, -3.0, 0.6, 3.0, -1.5]  # of the features in `OnePassDraft._offer`
 
 
@@ -32,7 +32,13 @@ class OnePassDrafter(Drafter):
     slots: int
 
     def __init__(
-        self, name: str, model: Model, ids: Sequence[int], taps: tuple[int, ...], below: Drafter | None, tree: TreeOptions
+        self,
+        name: str,
+        model: Model,
+        ids: Sequence[int],
+        taps: tuple[int, ...],
+        below: Drafter | None,
+        tree: TreeOptions,
     ) -> None:
         """`ids` are the tokens that the model's logits stand for."""
         self.name, self.model, self.ids, self.taps, self.below = name, model, np.array(ids), taps, below
@@ -67,6 +73,13 @@ class OnePassDraft(Draft):
         self._declined = 0
         self._clear()
 
+    def _clear(self) -> None:
+        self._logits: list[Logits] = []
+        self._slots: dict[int, dict[int, float]] = {}
+        self._hints: dict[Path, dict[int, Node]] = {}
+        self._borrowed: set[Path] = set()
+        self._ranked: dict[object, Candidates] = {}
+
     def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None]:
         if self._fits() and not self._policy.declines(budget):
             yield from self._run(None)
@@ -81,9 +94,9 @@ class OnePassDraft(Draft):
             return
         self._logits = yield from self._run(self._target.text[-1])
         if self._below:  # its chances rise where this model agrees, so it is asked for more than would pay alone
-            yield from self._below.propose([hinted := Node()], replace(budget, prices=budget.prices / 4))
-            self._hints = {node.path: node.hints() for node in (hinted, *descendants([hinted]))}
-        grow_guesses(stems, budget, self._policy, self._candidates)
+            yield from self._below.propose([hinted := Node()], replace(budget, prices=budget.prices / 2))
+            self._hints = {node.path: node.hints() for node in _with_spares(hinted)}
+        grow_guesses(stems, budget, self._policy, self._candidates, hints=False)
         nodes = list(descendants(stems))
         self._policy.expanded([node.chance for node in nodes] or [node.chance for node in stems[0].spare[:1]])
         for node in nodes if self._below else ():
@@ -91,8 +104,7 @@ class OnePassDraft(Draft):
         self._borrowed = {node.path for node in nodes if node.origin}
 
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
-        if self._logits:
-            self._calibration.learn_along(tokens, self._offer)
+        self._calibration.learn_along(tokens[: len(self._logits)], self._offer)
         self._policy.commit(tokens)
         if self._below:
             self._below.meter.proposed += len(self._borrowed)
@@ -104,12 +116,6 @@ class OnePassDraft(Draft):
         self._storage = self._drafter.model.allocate()
         if self._below:
             self._below.close()
-
-    def _clear(self) -> None:
-        self._logits: list[Logits] = []
-        self._slots: dict[int, dict[int, float]] = {}
-        self._hints: dict[Path, dict[int, Node]] = {}
-        self._borrowed: set[Path] = set()
 
     def _fits(self) -> bool:
         return len(self._target.text) + self._drafter.slots <= self._drafter.model.info.context
@@ -133,23 +139,22 @@ class OnePassDraft(Draft):
 
     def _slot(self, index: int) -> dict[int, float]:
         """A slot's best tokens, with their probabilities."""
-        if index not in self._slots and index < len(self._logits):
+        if index not in self._slots:
             request, width = self._request, self._policy.width
-            noisy = request.sampling.temperature > 0 and not request.sampling.draws
-            places, scores = self._logits[index].top(NOISY_WIDTH)
+            places, scores = self._logits[index].top(CONSIDERED)
             ids = self._drafter.ids[places]
-            if noisy:
+            if request.sampling.temperature > 0 and not request.sampling.draws:
                 gumbel = request.noise(len(self._target.text) + index).gumbel(ids)
                 scores = scores + np.float32(request.sampling.temperature) * gumbel.astype(np.float32)
-            self._slots[index] = dict(list(likeliest(ids, scores, NOISY_WIDTH).items())[:width])
-        return self._slots.get(index, {})
+            self._slots[index] = dict(list(likeliest(ids, scores, CONSIDERED).items())[:width])
+        return self._slots[index]
 
     def _offer(self, path: Path) -> dict[int, Features]:
         slot, hints, before = self._slot(len(path)), self._hints.get(path, {}), (path or self._target.text)[-1]
         strongest = max((hint.share for hint in hints.values()), default=0.0)
         offer: dict[int, Features] = {}
         for token in dict.fromkeys([*slot, *hints]):
-            odds, backing = log_odds(slot.get(token, 0)) if slot else 0, hints[token].share if token in hints else 0
+            odds, backing = log_odds(slot.get(token, 0)), hints[token].share if token in hints else 0
             # Slots are blind to each other, so neighbours often make the same guess, and at most one is right.
             offer[token] = 1, odds, not offer, bool(path), token == before, token in hints, backing, strongest - backing
         return offer
@@ -157,7 +162,18 @@ class OnePassDraft(Draft):
     def _candidates(self, path: Path) -> Candidates:
         if len(path) >= len(self._logits):
             return [(token, hint.share) for token, hint in self._hints.get(path, {}).items()]
-        offer = self._offer(path)
-        if self._policy.adaptive:
-            return self._calibration.rank(offer)
-        return list(zip(offer, self._calibration.shares(list(offer.values())), strict=True))
+        # Nodes at one depth get the same offer, unless they have hints or their own token is on offer.
+        key = path if path in self._hints or (path and path[-1] in self._slot(len(path))) else len(path)
+        if key not in self._ranked:
+            offer = self._offer(path)
+            ranked = list(zip(offer, self._calibration.shares(list(offer.values())), strict=True))
+            self._ranked[key] = sorted(ranked, key=lambda pair: -pair[1]) if self._policy.adaptive else ranked
+        return self._ranked[key]
+
+
+def _with_spares(node: Node) -> Iterator[Node]:
+    """The nodes of a tree that have any guesses below them."""
+    if guesses := node.hints().values():
+        yield node
+        for guess in guesses:
+            yield from _with_spares(guess)

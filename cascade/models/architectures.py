@@ -75,9 +75,7 @@ def read_gpt2(config: Any, tensors: Tensors, keeper: Keeper) -> Decoder:
         return Norm(weight, config.layer_norm_epsilon, bias)
 
     def matrix(name: str, inputs: int, outputs: int) -> Matrix:
-        return keeper.matrix(
-            [tensors.read(f"{name}.weight", inputs, outputs).T], tensors.read(f"{name}.bias", outputs)
-        )
+        return keeper.matrix([tensors.read(f"{name}.weight", inputs, outputs).T], tensors.read(f"{name}.bias", outputs))
 
     def layer(index: int) -> Layer:
         scale = head_size**-0.5 if config.scale_attn_weights else 1.0

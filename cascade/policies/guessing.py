@@ -15,8 +15,10 @@ from cascade.policies.policy import Policy
 Candidates = Sequence[tuple[int, float]]  # tokens with their chances, best first
 
 
-def grow_guesses(stems: list[Node], budget: Budget, policy: Policy, candidates: Callable[[Path], Candidates]) -> None:
-    """A node's candidates are asked for only after its parent's."""
+def grow_guesses(
+    stems: list[Node], budget: Budget, policy: Policy, candidates: Callable[[Path], Candidates], hints: bool = True
+) -> None:
+    """A node's candidates are asked for only after its parent's. With `hints`, all that are refused become spares."""
     policy.begin(stems, budget, drawn=False)
     order, room = count(), MAX_NODES
     frontier = sorted((-stem.chance, next(order), stem) for stem in stems)
@@ -29,6 +31,8 @@ def grow_guesses(stems: list[Node], budget: Budget, policy: Policy, candidates: 
                 room -= 1
                 policy.added(child, share)
                 heapq.heappush(frontier, (-child.chance, next(order), child))
+            elif not hints:
+                break
     policy.finish()
 
 

@@ -80,7 +80,9 @@ class Answers:
     def read(self, index: int, states: bool = True) -> Answer:
         """States that the shard lacks are worked out again."""
         taps = [f"states.{layer}" for layer in self._taps if states]
-        found = read_tensors(self._shards[index // SHARD], f"{index % SHARD}.", ["tokens", "candidates", "chances", *taps])
+        found = read_tensors(
+            self._shards[index // SHARD], f"{index % SHARD}.", ["tokens", "candidates", "chances", *taps]
+        )
         tokens, rows = found["tokens"].long(), torch.empty(0)
         if taps and all(tap in found for tap in taps):
             rows = torch.cat([found[tap] for tap in taps], 1)
@@ -96,7 +98,9 @@ class Author(Drafter):
 
     name = "author"
 
-    def __init__(self, target: Model, taps: tuple[int, ...], prompter: Prompter, options: SamplingConfig, batch: int) -> None:
+    def __init__(
+        self, target: Model, taps: tuple[int, ...], prompter: Prompter, options: SamplingConfig, batch: int
+    ) -> None:
         self.taps, self._prompter, self._options = taps, prompter, options
         self._batcher = Batcher(Stage(target, self), batch, batch * prompter.context)
         self.heard: dict[int, dict[str, Tensor]] = defaultdict(dict)  # by the identity of the prompt

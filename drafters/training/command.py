@@ -15,7 +15,9 @@ app = typer.Typer()
 
 @app.callback(invoke_without_command=True)
 def train(
-    recipe: Annotated[str, typer.Option("--config", "-c", help="A recipe's name, such as block-diffusion-quick, or a YAML file.")],
+    recipe: Annotated[
+        str, typer.Option("--config", "-c", help="A recipe's name, such as block-diffusion-quick, or a YAML file.")
+    ],
     out: Annotated[Path, typer.Option("--out", "-o", "--output", help="The folder for the drafter.")],
     as_json: Json = False,
 ) -> None:
@@ -24,7 +26,10 @@ def train(
     from drafters.training.recipe import read_recipe
 
     examinations = trainer.train(recipe, out, progress=True)
-    entry = json.dumps({"type": read_recipe(recipe)[0].drafter.type, "model": str(out.resolve())})
+    if as_json:
+        typer.echo(json.dumps({"version": 1, "examinations": list(map(asdict, examinations))}))
+        return
     before, after = examinations[0].tokens_per_pass, examinations[-1].tokens_per_pass
-    summary = f"Held-out tokens a target pass: {before:.2f} before, {after:.2f} after.\nIn a config: drafters: [{entry}, ngram]"
-    typer.echo(json.dumps({"version": 1, "examinations": list(map(asdict, examinations))}) if as_json else printable(summary))
+    entry = json.dumps({"type": read_recipe(recipe)[0].drafter.type, "model": str(out.resolve())})
+    typer.echo(f"Held-out tokens a target pass: {before:.2f} before, {after:.2f} after.")
+    typer.echo(printable(f"In a config: drafters: [{entry}, ngram]"))

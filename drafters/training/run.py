@@ -38,7 +38,7 @@ class Run:
         self.folder, self._recipe, self._digest = folder, recipe, digest
         self.finished = (folder / WEIGHTS).exists()
         latest = folder / (WEIGHTS if self.finished else CHECKPOINT)
-        facts = read_facts(latest) if latest.exists() else {"version": VERSION, "digest": digest}
+        facts: dict[str, Any] = read_facts(latest) if latest.exists() else {"version": VERSION, "digest": digest}
         ours = latest.exists() or (folder / RECORD).exists() or not (folder / "config.json").exists()
         if not ours or facts.get("digest") != digest:
             raise CascadeError(f"{folder} holds another model, or a run of another recipe; give another --out")

@@ -1,6 +1,7 @@
 """The three kinds of drafter, as the trainer sees them: starting weights, rows for an answer, and a checkpoint."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -66,7 +67,7 @@ class Student(ABC):
 
 
 class BlockStudent(Student):
-    learning_rate = 3e-3
+    learning_rate = 1.2e-3
 
     def __init__(self, design: Design, workshop: Workshop) -> None:
         super().__init__(design, workshop)
@@ -94,7 +95,7 @@ class BlockStudent(Student):
         inner, heads = config.intermediate_size, config.num_attention_heads * HEAD_SIZE
 
         def matrix(outputs: int, inputs: int, gain: float = 0.5) -> Tensor:
-            return torch.randn(outputs, inputs, generator=generator) * gain / inputs**0.5
+            return torch.randn(outputs, inputs, generator=generator) * gain / math.sqrt(inputs)
 
         weights = {"fc.weight": matrix(width, width * len(self.taps))}
         weights |= {"hidden_norm.weight": torch.ones(width), "norm.weight": torch.ones(width)}
@@ -148,7 +149,9 @@ class MedusaStudent(Student):
 
     def start(self, sample: Sequence[Answer], generator: torch.Generator) -> tuple[Weights, Weights]:
         """With zero weights, every head repeats the target's own guess."""
-        return {f"{slot}.0.linear.weight": torch.zeros((self.target.hidden_size,) * 2) for slot in range(self.slots)}, {}
+        return {
+            f"{slot}.0.linear.weight": torch.zeros((self.target.hidden_size,) * 2) for slot in range(self.slots)
+        }, {}
 
     def read(self, tensors: Tensors, ends: Ends, keeper: Keeper) -> Network:
         return medusa.read_network(self.config, tensors, ends, keeper)

@@ -44,7 +44,9 @@ def train(recipe: ConfigSource | Recipe, out: str | os.PathLike[str], *, progres
     sampling = resolve(model_defaults(target.generation), parsed.answers.sampling)
     prompts = choose_prompts(parsed.answers, folder, prompter, repeat=sampling.temperature > 0)
     if (longest := max(map(len, prompts)) + sampling.max_new_tokens) > context_of(student.config) < prompter.context:
-        raise CascadeError(f"an answer may reach {longest} tokens, but the drafter's context is {context_of(student.config)}")
+        raise CascadeError(
+            f"an answer may reach {longest} tokens, but the drafter's context is {context_of(student.config)}"
+        )
     table, head = read_ends(student.target, target.tensors())
     # Only what is given counts, so that a run survives a release with more keys, and a move to another device.
     settings = parsed.model_dump(mode="json", exclude_unset=True, exclude={"device": True, "answers": {"folder"}})
@@ -76,7 +78,9 @@ def _answers(
 ) -> Answers:
     """The target's hidden states are stored with its answers if they fit, and else worked out again at each step."""
     target = workshop.load(recipe.target, "target", student.taps)
-    answers = Answers(shelf, target, student.taps, f"{mark} {target.info.dtype} {sampling.model_dump_json(exclude_defaults=True)}")
+    answers = Answers(
+        shelf, target, student.taps, f"{mark} {target.info.dtype} {sampling.model_dump_json(exclude_defaults=True)}"
+    )
     with claim(shelf):
         tokens = sum(min(len(prompt) + sampling.max_new_tokens, target.info.context) for prompt in prompts)
         size = 2 * tokens * len(student.taps) * student.target.hidden_size

@@ -126,7 +126,9 @@ class CpuModel:
             size = min(BLOCK_QUERIES, max(-(-queries // self._splits), FEWEST_QUERIES))
             blocks += [(first, min(size, queries - first), *place, *masks) for first in range(0, queries, size)]
             for slot, (token, position) in enumerate(zip(segment.tokens, positions, strict=True), first_slot):
-                rows.append((token, position, slot, storage.address, storage.capacity, slot - first_slot < segment.context))
+                rows.append(
+                    (token, position, slot, storage.address, storage.capacity, slot - first_slot < segment.context)
+                )
             outputs += range(len(rows) - segment.outputs, len(rows))
         return np.array(rows, ROW), np.array(outputs, np.int64), np.array(blocks, BLOCK)
 
