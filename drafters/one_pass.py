@@ -126,7 +126,7 @@ class OnePassDraft(Draft):
             return False
         self._policy.begin(stems, budget, drawn=False)
         least, rows = self._drafter.rows(1), self._drafter.rows(self._target.stored - self._read)
-        seconds = self._drafter.costs.curve(self._request.crowd[0])[least - 1 :]
+        seconds = self._drafter.costs.curve(self._request.crowd.size)[least - 1 :]
         return bool(self._policy.pick(stems, seconds, 1 + max(rows - least, 0)))
 
     def _run(self, last: int | None) -> Work[list[Logits]]:

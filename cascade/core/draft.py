@@ -34,6 +34,14 @@ class Meter:
     note: str = ""
 
 
+@dataclass
+class Crowd:
+    """The requests in the current round. They share this object."""
+
+    size: int = 1
+    plain: bool = False  # whether drafting has been found not to pay for them
+
+
 @dataclass(frozen=True)
 class Request:
     """One generation, as one level sees it."""
@@ -45,7 +53,7 @@ class Request:
     target_vocabulary: int = 0  # the text may hold any id below this
     level: int = 0
     ends: Collection[int] = ()  # tokens that end the answer
-    crowd: list[int] = field(default_factory=lambda: [1])  # holds the number of requests in the current round
+    crowd: Crowd = field(default_factory=Crowd)
     meters: list[Meter] = field(default_factory=list)
     above: Cache | None = None  # the verifier's cache, which a drafter may only read
 

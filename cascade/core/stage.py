@@ -75,16 +75,18 @@ class Verifier:
         They then all face the same price for a row, so rows go to the likeliest nodes in the whole batch. Every request
         waits for a drafter's pass, so the few that are still drafting late in a round pay for the others' time.
         """
-        crowd = self.request.crowd[0]
+        crowd = self.request.crowd.size
         company = max(int(STAYING * min(self._company or crowd, crowd)), 1) if self.request.level else crowd
         return self.stage.costs.curve(company) * (crowd / company)
 
     def budget(self, rows: int, depth: int, floor: float = 0.0) -> Budget:
         """The terms for adding nodes to a pass of `rows` rows. Time is worth what this stage has been making of it."""
         curve = self.seconds()
-        second = max(self.stage.pace.rate() / self.request.crowd[0], 1 / curve[1] if curve[1] else 0.0)
+        second = max(self.stage.pace.rate() / self.request.crowd.size, 1 / curve[1] if curve[1] else 0.0)
         rows = min(rows, (len(curve) - 1) // 2)
-        prices, crowded = second * (curve[rows:] - curve[rows]), self.request.crowd[0] > 1
+        prices, crowded = second * (curve[rows:] - curve[rows]), self.request.crowd.size > 1
+        if self.request.crowd.plain:  # a node earns a token at most
+            prices = np.arange(len(prices), dtype=np.float64)
         return Budget(depth, prices, second, second * curve[rows], floor, self.request.ends, crowded)
 
     def ask(self, stems: list[Node], budget: Budget) -> Work[None]:
@@ -114,7 +116,7 @@ class Verifier:
 
     def advanced(self, tokens: int) -> None:
         """End a step that took its likeliest stem this far."""
-        self.stage.pace.record(tokens * self.request.crowd[0], time.perf_counter() - self._step_began)
+        self.stage.pace.record(tokens * self.request.crowd.size, time.perf_counter() - self._step_began)
 
     def read_prompt_below(self) -> Work[None]:
         if self.draft:

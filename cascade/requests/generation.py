@@ -7,7 +7,7 @@ import numpy as np
 
 from cascade.core.decoding import Decoding
 from cascade.core.distribution import Distribution
-from cascade.core.draft import Request
+from cascade.core.draft import Crowd, Request
 from cascade.core.logits import Logits
 from cascade.core.noise import Noise
 from cascade.core.schedule import Work
@@ -34,10 +34,10 @@ class Generation:
         self._prediction = prompter.encode_prediction(options.prediction) if options.prediction else None
         self._text = TextStream(prompter.tokenizer, prompt, options.stop)
         self._unsent: list[tuple[int, int, Logprob | None]] = []
-        self._count, self._ended, self._first_token_seconds = 0, False, 0.0
-        self.finished = False
+        self._ended, self._first_token_seconds = False, 0.0
+        self.count, self.finished = 0, False
 
-    def start(self, target: Stage, crowd: list[int]) -> None:
+    def start(self, target: Stage, crowd: Crowd) -> None:
         seed = Noise().fork(secrets.randbits(64) if self._options.seed is None else self._options.seed)
         request = Request(self.prompt, self._sampling, seed, target.model.info.vocabulary, ends=self._ends, crowd=crowd)
         below = Prediction(self._prediction, target.below) if self._prediction else None
@@ -46,7 +46,7 @@ class Generation:
     def round(self) -> Work[None]:
         if self.decoding.remaining:
             yield from self.decoding.round()
-        if self._count and not self._first_token_seconds:
+        if self.count and not self._first_token_seconds:
             self._first_token_seconds = self.decoding.request.meter.seconds
         self.finished = not self.decoding.remaining
 
@@ -59,7 +59,7 @@ class Generation:
         parts = text, [token for token, _, _ in new], [origin for _, origin, _ in new], logprobs, self.decoding.tree
         if not self.finished:
             return Chunk(*parts)
-        stats = Stats.of(self.decoding.request.meters, len(self.prompt), self._count, self._first_token_seconds)
+        stats = Stats.of(self.decoding.request.meters, len(self.prompt), self.count, self._first_token_seconds)
         return Chunk(*parts, "stop" if self._ended or self._text.stopped else "length", stats)
 
     def _distribution(self, logits: Logits) -> Distribution:
@@ -71,7 +71,7 @@ class Generation:
         self._unsent.append((token, node.origin if node else 0, None if count is None else self._logprob(token, count)))
         del self._logits
         self._steering.push(token)
-        self._count, self._ended = self._count + 1, token in self._ends
+        self.count, self._ended = self.count + 1, token in self._ends
         if not self._ended:
             self._text.push(token)
         return self._ended or self._text.stopped

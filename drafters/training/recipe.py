@@ -77,6 +77,7 @@ class Recipe(Options):
     batch: int = Field(4, ge=1, le=4096)  # answers in a step
     anchors: int = Field(32, ge=1, le=4096)  # blocks from each of them
     learning_rate: float | None = Field(None, gt=0, le=1)
+    examinations: int = Field(4, ge=1, le=1000)  # besides one at the start
     seed: int = Field(0, ge=0, lt=2**63)
     device: str = "auto"
 

@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cascade.errors import CascadeError
 from cascade.models.checkpoint import WEIGHTS
-from cascade.safety import replacing, write_text
+from cascade.safety import replacing, require_writable, write_text
 from drafters.training.files import read_facts, read_tensors, write_tensors
 
 VERSION = 1
@@ -87,15 +87,18 @@ class Run:
         return {"version": VERSION, "digest": self._digest, **history}
 
 
-@contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Make the folder, and keep other runs out of it."""
+def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock", timeout=0).acquire()
-    except Timeout:
-        raise CascadeError(f"another run is writing {folder}") from None
     except OSError as error:
         raise CascadeError(f"cannot write {folder}: {error.strerror}") from error
-    with lock:
-        yield
+
+
+def claim(folder: Path) -> AbstractContextManager[object]:
+    """Make the folder, and keep other runs out of it."""
+    make_folder(folder)
+    require_writable(folder / RECORD)
+    try:
+        return FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise CascadeError(f"another run is writing {folder}") from None

@@ -27,10 +27,10 @@ from drafters.training.answers import SHARD, Answers, Author
 from drafters.training.learner import Learner
 from drafters.training.prompts import choose_prompts
 from drafters.training.recipe import Recipe, read_recipe
-from drafters.training.run import Examination, Run, claim
+from drafters.training.run import Examination, Run, claim, make_folder
 from drafters.training.students import STUDENTS, Student
 
-EXAMINATIONS, LOSS_POINTS, SAMPLE = 5, 200, 16
+LOSS_POINTS, SAMPLE = 200, 16
 SHARD_BYTES = 2 << 30  # of states; a shard is held in memory while it is written
 
 
@@ -81,12 +81,12 @@ def _answers(
     answers = Answers(
         shelf, target, student.taps, f"{mark} {target.info.dtype} {sampling.model_dump_json(exclude_defaults=True)}"
     )
-    with claim(shelf):
-        tokens = sum(min(len(prompt) + sampling.max_new_tokens, target.info.context) for prompt in prompts)
-        size = 2 * tokens * len(student.taps) * student.target.hidden_size
-        fits = size < shutil.disk_usage(shelf).free / 2 and size * min(SHARD / len(prompts), 1) < SHARD_BYTES
-        author = Author(target, student.taps * fits, Prompter(workshop.target), sampling, recipe.answers.batch)
-        answers.write(author, prompts, recipe.answers.held_out, workshop.progress)
+    make_folder(shelf)
+    tokens = sum(min(len(prompt) + sampling.max_new_tokens, target.info.context) for prompt in prompts)
+    size = 2 * tokens * len(student.taps) * student.target.hidden_size
+    fits = size < shutil.disk_usage(shelf).free / 2 and size * min(SHARD / len(prompts), 1) < SHARD_BYTES
+    author = Author(target, student.taps * fits, Prompter(workshop.target), sampling, recipe.answers.batch)
+    answers.write(author, prompts, recipe.answers.held_out, workshop.progress)
     return answers
 
 
@@ -122,7 +122,7 @@ def _fit(learner: Learner, run: Run, answers: Answers, held_out: list[int], usab
             if _crosses(run.step, recipe.steps, LOSS_POINTS):
                 run.losses.append((run.step, fmean(recent)))
                 recent.clear()
-            if _crosses(run.step, recipe.steps, EXAMINATIONS):
+            if _crosses(run.step, recipe.steps, recipe.examinations):
                 examine()
             if run.save_is_due:
                 run.save(learner.state())

@@ -1,5 +1,6 @@
 """Each test talks to a server of its own making, on loopback."""
 
+import gc
 import http.client
 import json
 import socket
@@ -14,6 +15,7 @@ import pytest
 import uvicorn
 
 from cascade import Cascade, CascadeError
+from cascade.requests.generation import Generation
 from cascade.server.access import require_key_to_bind
 from cascade.server.app import create_app
 
@@ -174,6 +176,10 @@ def test_a_mixed_load_gives_no_server_error_and_no_wrong_text(llm, port):
         status, text = ask(port, {"prompt": str(number), **options})
         return status == 200 and json.loads(text)["choices"][0]["text"] == expected[number]
 
+    gc.collect()
+    before = sum(type(thing) is Generation for thing in gc.get_objects())
     with ThreadPoolExecutor(12) as pool:
         assert all(pool.map(one, range(500)))
     wait_until(lambda: not (llm.batcher.live or llm.batcher.waiting))
+    gc.collect()
+    assert sum(type(thing) is Generation for thing in gc.get_objects()) - before < 12, "requests outlived their answers"

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from cascade import Cascade
+from cascade.requests.referee import Referee
+
+
+def rate(referee, gain, rounds, rng):
+    """Over plain batching's. A drafted round of four requests takes half as long again as a plain one."""
+    totals = np.zeros(2)
+    for _ in range(rounds):
+        tokens, seconds = (4, 1.0) if referee.plain else (4 + rng.poisson(6 * gain - 4), 1.5)
+        referee.record(tokens, seconds := seconds * rng.normal(1, 0.05))
+        totals += tokens, seconds
+    return totals[0] / totals[1] / 4
+
+
+@pytest.mark.parametrize("gain", [0.7, 0.85, 1.0, 1.2, 2.5])
+def test_a_batch_keeps_near_the_faster_way(gain):
+    assert rate(Referee(), gain, 1000, np.random.default_rng(0)) > 0.96 * max(gain, 1)
+
+
+def test_drafting_comes_back_when_it_would_win():
+    referee, rng = Referee(), np.random.default_rng(0)
+    rate(referee, 0.7, 500, rng)
+    assert rate(referee, 2, 1000, rng) > 1.7
+
+
+def test_a_plain_round_rests_adaptive_drafters_and_leaves_fixed_ones(tiny, monkeypatch):
+    monkeypatch.setattr(Referee, "plain", True)
+    monkeypatch.setattr(Referee, "record", lambda *_: None)
+    for tree, drafts in ({}, False), ({"policy": "chain"}, True):
+        drafters = [{"type": "transformer", "model": tiny(), "tree": tree}, {"type": "ngram", "tree": tree}]
+        llm = Cascade.from_config({"target": tiny(), "drafters": drafters})
+        outputs = llm.generate_batch(["abab", "abab"], max_new_tokens=20, min_new_tokens=20)
+        assert any(stage.proposed for stage in outputs[0].stats.stages) == drafts
