@@ -11,7 +11,7 @@ from typing import Any, Self
 from cascade.config import Config, ConfigSource
 from cascade.core.draft import Drafter
 from cascade.core.stage import Stage
-from cascade.errors import CascadeError
+from cascade.errors import CascadeError, MustBeFirstError
 from cascade.loading import Role
 from cascade.models.sources import LoadedModel, Source
 from cascade.plugins import drafter_types, open_config
@@ -40,7 +40,7 @@ class Cascade:
         below: Drafter | None = None
         for kind, options in reversed(drafter_types(config)):
             if below and below.taps:
-                raise CascadeError(f"drafter {below.name} reads the target's hidden states, so it must be first")
+                raise MustBeFirstError(f"drafter {below.name} reads the target's hidden states, so it must be first")
             below = kind.build(options, below, workshop)
         target = Stage(workshop.load(config.target, role, below.taps if below else ()), below)
         self.prompter.context = target.model.info.context

@@ -8,6 +8,10 @@ class CascadeError(Exception):
     """A config, model, prompt, option or plug-in cannot be used. The message names the cause."""
 
 
+class MustBeFirstError(CascadeError):
+    """A drafter that reads the target's hidden states was put under another drafter."""
+
+
 def choices(wrong: object, valid: Iterable[str]) -> str:
     """The end of a message about a wrong name: the nearest valid one, or else all of them."""
     names = sorted(valid)

@@ -20,6 +20,8 @@ from cascade.workshop import Workshop
 
 KEY = "spec_cascade"  # in config.json
 MOST_SLOTS = 32
+# The token table, and the last layer's values, which even a LoRA changes.
+SAMPLED = "embed_tokens.weight", "wte.weight", "layers.{}.self_attn.v_proj.weight", "h.{}.attn.c_attn.weight"
 SAMPLED_ROWS = 4096
 SIZES = {"hidden_size": "hidden_size", "vocab_size": "vocab_size", "num_target_layers": "num_hidden_layers"}
 
@@ -46,9 +48,14 @@ class Ends(NamedTuple):
     ids: Sequence[int]
 
 
-def fingerprint(table: Tensor) -> str:
-    """Of a target, from its token table. Signs tell a fine-tune from its base, and survive a change of precision."""
-    return hashlib.sha256(table[:SAMPLED_ROWS].signbit().cpu().numpy().tobytes()).hexdigest()[:16]
+def fingerprint(target: Source) -> str:
+    """From the signs of some weights, which tell a fine-tune from its base, and survive a change of precision."""
+    tensors, digest = target.tensors(), hashlib.sha256()
+    last = target.config.get_text_config().num_hidden_layers - 1
+    for name in SAMPLED:
+        if (weight := tensors.find(name.format(last))) is not None:
+            digest.update(weight[:SAMPLED_ROWS].signbit().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def open_fitted(
@@ -67,7 +74,7 @@ def open_fitted(
         if (expected := getattr(config, theirs, None)) != getattr(ours, key):
             raise CascadeError(f"{made_for}: it expects {key} {expected}, not {getattr(ours, key)}")
     table, head = read_ends(ours, target.tensors())
-    if fit and (fit.fingerprint != fingerprint(table) or max(fit.vocabulary, default=0) >= len(head)):
+    if fit and (fit.fingerprint != fingerprint(target) or max(fit.vocabulary, default=0) >= len(head)):
         raise CascadeError(f"{made_for}, whose weights differ")
     ids = fit.vocabulary if fit else ()
     return source, Ends(table, head[list(ids)], ids) if ids else Ends(table, head, range(len(head)))

@@ -11,6 +11,7 @@ from cascade.plugins import drafter_types
 from cascade.policies.options import TreeOptions
 from cascade.requests.options import SamplingConfig
 from drafters.ngram import NgramOptions
+from drafters.training.recipe import AnswerOptions, Design, LossOptions, Recipe
 
 PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
 
@@ -31,11 +32,20 @@ def test_config_examples_are_valid(block):
     assert drafter_types(Config.parse(yaml.safe_load(block)))
 
 
-def test_every_key_is_in_the_reference():
-    reference = Path("docs/config.md").read_text("utf-8")
-    keys = {
-        key for kind in (Config, ModelConfig, SamplingConfig, TreeOptions, NgramOptions) for key in kind.model_fields
-    }
+def test_the_recipe_example_is_valid():
+    (block,) = blocks(Path("docs/training.md"), "yml")
+    assert Recipe.parse(yaml.safe_load(block)).drafter.slots == 6
+
+
+@pytest.mark.parametrize(
+    ("page", "kinds"),
+    [
+        ("config", (Config, ModelConfig, SamplingConfig, TreeOptions, NgramOptions)),
+        ("training", (Recipe, Design, AnswerOptions, LossOptions)),
+    ],
+)
+def test_every_key_is_in_the_reference(page, kinds):
+    reference, keys = Path(f"docs/{page}.md").read_text("utf-8"), {key for kind in kinds for key in kind.model_fields}
     assert {key for key in keys if f"`{key}`" not in reference} == set()
 
 

@@ -15,7 +15,7 @@ from cascade.core.cache import Cache
 from cascade.core.model import Model
 from cascade.core.noise import Noise, target_noise
 from cascade.engine import Cascade
-from cascade.errors import CascadeError
+from cascade.errors import CascadeError, MustBeFirstError
 from cascade.lab.arms import PromptSource, label, prompt_rows, with_drafters
 from cascade.lab.fairness import Ranks, sample
 from cascade.models.translation import same_ids
@@ -85,8 +85,11 @@ def check_drafter(drafter: str | Mapping[str, Any], target: str, **options: Any)
     middle = {"type": "transformer", "model": target, "tree": {"policy": "tree", "branching": [3, 2, 1]}}
     alone = check({"target": target, "drafters": [drafter]}, **options)
     options["samples"] = 0
-    nested = check({"target": target, "drafters": [middle, drafter]}, **options)
-    return Checkup([*alone.findings[2:], *(replace(f, name=f"{f.name}, nested") for f in nested.findings[2:])])
+    try:
+        nested = check({"target": target, "drafters": [middle, drafter]}, **options).findings
+    except MustBeFirstError:
+        nested = []
+    return Checkup([*alone.findings[2:], *(replace(f, name=f"{f.name}, nested") for f in nested[2:])])
 
 
 def _attempt(name: str, run: Callable[[], tuple[bool, str]]) -> Finding:

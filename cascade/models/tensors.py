@@ -33,10 +33,12 @@ class Tensors(ABC):
     def __contains__(self, name: str) -> bool:
         return name in self._keys
 
+    def find(self, name: str) -> torch.Tensor | None:
+        return self._fetch(self._keys[name]) if name in self._keys else None
+
     def read(self, name: str, *shape: int) -> torch.Tensor:
-        if name not in self._keys:
+        if (tensor := self.find(name)) is None:
             raise CascadeError(f"{self.name} has no tensor {name}, which its config.json calls for")
-        tensor = self._fetch(self._keys[name])
         if tensor.shape != shape:
             raise CascadeError(
                 f"{name} of {self.name} has shape {tuple(tensor.shape)}, but config.json implies {shape}"

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import resources
 from itertools import chain, cycle, islice
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from cascade.errors import CascadeError
-from cascade.prompt_files import read_prompts
+from cascade.prompt_files import PromptRow, read_prompts
 from cascade.requests.prompts import Prompter
 from drafters.tables import read_text
 from drafters.training.recipe import AnswerOptions
@@ -24,11 +24,14 @@ def choose_prompts(options: AnswerOptions, folder: Path, prompter: Prompter, rep
     """The held-out prompts, and then the others, all different. With `repeat`, the others may come round again."""
     wanted = options.held_out + options.count
     if options.prompts or options.text:
-        found = [*_from_files(options, folder, prompter), *_openings(options, folder, prompter)]
+        paths = [folder / path.expanduser() for path in options.prompts]
+        asked = (prompt for path in paths for prompt in _encode(read_prompts(path), path, options, prompter))
+        found = chain(asked, _openings(options, folder, prompter))
         prompts = [list(prompt) for prompt in dict.fromkeys(map(tuple, found))]
         random.Random(0).shuffle(prompts)
     else:
-        prompts = [prompter.encode_turn(prompt, options.raw) for prompt in islice(own_prompts(), wanted)]
+        rows = (PromptRow(line, line, "all", prompt) for line, prompt in enumerate(islice(own_prompts(), wanted), 1))
+        prompts = _encode(rows, "the project's prompts", options, prompter)
     if len(prompts) <= options.held_out:
         raise CascadeError(
             f"there are {len(prompts)} different prompts, and answers.held_out takes {options.held_out}; "
@@ -49,13 +52,11 @@ def own_prompts() -> Iterator[str]:
             yield prompt
 
 
-def _from_files(options: AnswerOptions, folder: Path, prompter: Prompter) -> Iterator[list[int]]:
-    for path in (folder / path.expanduser() for path in options.prompts):
-        rows = read_prompts(path)
-        try:
-            yield from prompter.encode_rows(rows, options.raw)
-        except CascadeError as error:
-            raise CascadeError(f"{path}: {error}") from error
+def _encode(rows: Iterable[PromptRow], source: object, options: AnswerOptions, prompter: Prompter) -> list[list[int]]:
+    try:
+        return prompter.encode_rows(rows, options.raw)
+    except CascadeError as error:
+        raise CascadeError(f"{source}: {error}") from error
 
 
 def _openings(options: AnswerOptions, folder: Path, prompter: Prompter) -> Iterator[list[int]]:

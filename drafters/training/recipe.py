@@ -51,6 +51,14 @@ class AnswerOptions(Options):
     batch: int = Field(32, ge=1, le=256)
     folder: Path | None = None
 
+    @model_validator(mode="after")
+    def _can_be_recorded(self) -> Self:
+        if self.sampling.max_new_tokens < 2:
+            raise ValueError("sampling.max_new_tokens must be 2 or more")
+        if self.sampling.prediction or self.sampling.logits_processor:
+            raise ValueError("sampling takes neither prediction nor logits_processor here")
+        return self
+
 
 class LossOptions(Options):
     uniform: float = Field(0, ge=0)

@@ -19,6 +19,7 @@ from drafters.training.files import read_facts, read_tensors, write_tensors
 
 VERSION = 1
 CHECKPOINT, RECORD, PLOT = "checkpoint.safetensors", "training.json", "loss.png"
+MODEL_FILES = "config.json", "tokenizer.json"
 SAVE_SECONDS, SAVING_SHARE = 30, 0.03
 
 
@@ -39,11 +40,14 @@ class Run:
         self.finished = (folder / WEIGHTS).exists()
         latest = folder / (WEIGHTS if self.finished else CHECKPOINT)
         facts: dict[str, Any] = read_facts(latest) if latest.exists() else {"version": VERSION, "digest": digest}
-        ours = latest.exists() or (folder / RECORD).exists() or not (folder / "config.json").exists()
+        record, taken = folder / RECORD, any((folder / name).exists() for name in (RECORD, PLOT, *MODEL_FILES))
+        ours = latest.exists() or not taken or (record.is_file() and b'"digest": ' in record.read_bytes())
         if not ours or facts.get("digest") != digest:
             raise CascadeError(f"{folder} holds another model, or a run of another recipe; give another --out")
         if facts.get("version") != VERSION:
             raise CascadeError(f"{latest} has version {facts.get('version')}; upgrade spec-cascade to read it")
+        for partial in folder.glob(f".{CHECKPOINT}.*"):  # what a kill in the middle of a save leaves
+            partial.unlink()
         self.step: int = facts.get("step", 0)
         self.losses: list[tuple[int, float]] = facts.get("losses", [])  # means over stretches of steps
         self.examinations = [Examination(**entry) for entry in facts.get("examinations", [])]

@@ -25,6 +25,7 @@ from drafters.training.recipe import Design
 
 HEAD_SIZE, ROPE_THETA = 64, 10_000.0
 NEAR_PAIRS = 10  # of a head's rotary pairs, these turn fast enough to tell near positions from far ones
+COPIED = "config.", "generation_config", "tokenizer", "special_tokens", "added_tokens", "vocab", "merges", "chat_template"
 Weights = dict[str, Tensor]
 
 
@@ -195,8 +196,7 @@ class TransformerStudent(Student):
 
     def files(self, fit: Fit) -> dict[str, bytes]:
         found = (path for pattern in SMALL_FILES for path in self.source.folder.glob(pattern))
-        kept = ("config", "generation_config", "tokenizer", "special_tokens_map", "vocab", "merges", "chat_template")
-        return {path.name: path.read_bytes() for path in found if path.name.startswith(kept)}
+        return {path.name: path.read_bytes() for path in found if path.name.startswith(COPIED)}
 
 
 STUDENTS: dict[str, type[Student]] = {

@@ -50,7 +50,7 @@ def train(recipe: ConfigSource | Recipe, out: str | os.PathLike[str], *, progres
     table, head = read_ends(student.target, target.tensors())
     # Only what is given counts, so that a run survives a release with more keys, and a move to another device.
     settings = parsed.model_dump(mode="json", exclude_unset=True, exclude={"device": True, "answers": {"folder"}})
-    mark = fingerprint(table)
+    mark = fingerprint(target)
     with claim(out), within_memory("training"):
         run = Run(out, settings, hashlib.sha256(json.dumps([settings, mark, prompts]).encode()).hexdigest())
         if not run.finished:

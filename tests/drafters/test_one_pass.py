@@ -7,7 +7,7 @@ import transformers
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from cascade import Cascade, CascadeError
+from cascade import Cascade, CascadeError, check_drafter
 from cascade.core.cache import Cache
 from cascade.models.states import TappedModel, states_of
 from tests.support.fitted import BLOCK, HEADS, MASK, SAVERS, save_dflash, save_medusa, slot_logits
@@ -143,3 +143,4 @@ def test_the_block_size_may_stand_in_dflash_config(tiny, tmp_path):
 def test_it_must_stand_directly_under_the_target(tiny, tmp_path):
     with pytest.raises(CascadeError, match="must be first"):
         engine(tiny(), "transformer", tiny(), {"type": "medusa", "model": save_medusa(tmp_path, tiny())})
+    assert check_drafter({"type": "medusa", "model": str(tmp_path)}, tiny(), samples=20, max_new_tokens=4).passed

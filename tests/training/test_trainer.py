@@ -143,7 +143,8 @@ def test_two_runs_cannot_share_a_folder(recipe, tmp_path):
         ({"drafter": {"type": "block_diffusion", "target_layers": [5]}}, "has layers 0 to 0"),
         ({"loss": {"positional": 0, "first_error": 0, "chain": 0}}, "must be above 0"),
         ({"answers": {"prompts": "missing.txt"}}, "cannot read missing.txt"),
-        ({"answers": {"count": 2, "held_out": 1, "sampling": {"max_new_tokens": 1}}}, "ends its answers at once"),
+        ({"answers": {"count": 2, "held_out": 1, "sampling": {"logit_bias": {256: 99}}}}, "ends its answers at once"),
+        ({"answers": {"sampling": {"max_new_tokens": 0}}}, "must be 2 or more"),
         ({"step": 5}, "unknown key 'step'.*steps"),
     ],
 )
