@@ -22,14 +22,16 @@ class Drawn(NamedTuple):
 class Logits:
     """A row of logits that remembers its best entries."""
 
-    drawn: Drawn | None = None
-
     def __init__(self, values: Scores) -> None:
         self._values = values
         self._best: tuple[Ids, Scores] = np.empty(0, np.int64), values[:0]
 
     def __len__(self) -> int:
         return len(self._values)
+
+    @property
+    def drawn(self) -> Drawn | None:
+        return None
 
     def all(self) -> Scores:
         """The whole row, which the caller must not change."""
@@ -40,7 +42,7 @@ class Logits:
         if len(self._best[0]) < min(count, len(self)):
             self._best = self._find_best(count)
         ids, values = self._best
-        if count < len(ids):
+        if count < len(ids) and values[count] == values[count - 1]:
             count = int(np.count_nonzero(values >= values[count - 1]))
         return ids[:count], values[:count]
 

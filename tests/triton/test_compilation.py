@@ -52,8 +52,10 @@ def test_every_kernel_compiles(monkeypatch, capability, gpt2, weights, working, 
     from triton.compiler import ASTSource
     from triton.runtime.jit import JITFunction, mangle_type
 
+    from cascade.backends.gpu.fields import upload
     from cascade.backends.gpu.ops import TritonOps
-    from cascade.backends.gpu.readback import summarise
+    from cascade.backends.gpu.overlap import Card
+    from cascade.backends.gpu.readback import Summary
 
     compiled = {}
 
@@ -73,7 +75,14 @@ def test_every_kernel_compiles(monkeypatch, capability, gpt2, weights, working, 
 
     monkeypatch.setattr(JITFunction, "run", compile_instead)
     model, table = decoder(gpt2, weights, working), torch.empty(99, dtype=torch.int64, device="meta")
-    summarise(table, model.forward(TritonOps(model.shape, table, Bucket(rows, rows, 4), working)).data)
-    assert set(compiled) == {"embed", "norm", "linear", "store", "attend", "combine", "gather", "activate", "draw"}
+    card = Card(capability >= 90, SHARED_BYTES[capability])
+    ops = TritonOps(model.shape, table, Bucket(rows, rows), working, card)
+    upload[1,](table, table, 512)
+    Summary(pinned=False).write(table, ops.multiply(model.forward(ops), whole=True)[0], card)
+    layers = {"embed", "norm", "linear", "store", "attend", "combine", "gather"}
+    assert set(compiled) == {"upload", *layers, "group_maxima", "rank", "collect", "draw", "publish"}
+    assert all(("griddepcontrol.wait" in compiled[name]) == card.overlaps for name in compiled.keys() - {"upload"})
     assert ("mma" in compiled["linear"]) == ("mma" in compiled["attend"]) == (working != torch.float32)
+    if card.overlaps:
+        assert "cp.async" not in compiled["linear"].partition("griddepcontrol.wait")[0], "an input is read too soon"
     assert "cos.approx" not in compiled["store"], "its error grows with the position"

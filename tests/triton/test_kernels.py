@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from cascade import Cascade, CascadeError
-from cascade.backends.gpu import check
+from cascade.backends.gpu import check, table
 from cascade.backends.reference import TorchBackend, TorchOps
 from cascade.core.cache import Cache
 from cascade.core.distribution import Sampling
@@ -50,6 +50,7 @@ def test_narrow_weights_match_the_reference(tiny, on_triton, dtype, tolerance):
 @pytest.mark.parametrize(("live", "outputs", "inputs"), [(1, 1, 1), (17, 65, 700), (70, 130, 259)])
 def test_products_of_awkward_sizes(device, dtype, live, outputs, inputs):
     from cascade.backends.gpu.ops import Rows, TritonOps
+    from cascade.backends.gpu.overlap import Card
 
     generator = torch.Generator().manual_seed(0)
     weight, bias, x = (
@@ -58,7 +59,8 @@ def test_products_of_awkward_sizes(device, dtype, live, outputs, inputs):
     matrix = TorchBackend(dtype, torch.device(device), "float16").matrix([weight], bias)
     x, count = x.to(matrix.bias), torch.tensor([live], device=device)
     x[live:] = torch.nan
-    parts = TritonOps(None, count, None, x.dtype).linear(Rows(count, x), matrix).data
+    ops = TritonOps(None, count, None, x.dtype, Card.of(x.device))
+    parts = ops.multiply(ops.linear(Rows(count, x), matrix))
     exact = matrix.weight.double() * (1 if matrix.scales is None else matrix.scales[:, None])
     expected = x[:live].double() @ exact.T + matrix.bias
     torch.testing.assert_close(parts.sum(0)[:live].double(), expected, atol=2e-3, rtol=1e-4)
@@ -100,19 +102,42 @@ def test_a_node_gets_the_bits_of_plain_decoding(tiny, on_triton, device, dtype, 
     assert len(path) > 3
 
 
+def summarised(logits, device, temperature=0.0, keys=0):
+    from cascade.backends.gpu.overlap import Card
+    from cascade.backends.gpu.readback import Summary
+
+    fields, summary, logits = np.zeros(table.LISTS, np.int64), Summary(device == "cuda"), logits.to(device)
+    fields[table.OUTPUTS] = len(logits)
+    fields.view(np.float64)[table.TEMPERATURE :][: len(logits)] = temperature
+    fields.view(np.uint64)[table.KEY :][: len(logits)] = keys
+    summary.write(torch.tensor(fields, device=device), logits, Card.of(logits.device))
+    return summary.read(logits.cpu())  # the copy waits for the kernels
+
+
 @pytest.mark.parametrize("options", [{}, {"top_p": 0.7}, {"min_p": 0.2}, {"top_k": 50}, {"top_p": 0.999}])
 def test_the_summary_samples_as_the_whole_row_would(device, options):
-    from cascade.backends.gpu import readback, table
-
-    logits, sampling = torch.randn(1, 4, 5000, generator=torch.Generator().manual_seed(0)) * 3, Sampling(0.8, **options)
-    noises, lines = [Noise().fork(row) for row in range(4)], np.zeros((5, table.LINE), np.int64)
-    lines[0, table.OUTPUTS], lines[1:, table.TEMPERATURE] = 4, np.float64(0.8).view(np.int64)
-    lines[1:, table.KEY] = np.array([noise.key for noise in noises], np.uint64).view(np.int64)
-    kept, summary = readback.summarise(torch.tensor(lines, device=device), logits.to(device))
-    for index, noise in enumerate(noises):
-        row, whole = readback.DeviceLogits(kept, index, summary[index].cpu().numpy()), Logits(logits[0, index].numpy())
-        assert noise.pick(sampling.distribution(row)) == noise.pick(sampling.distribution(whole))
+    logits, sampling = torch.randn(4, 5000, generator=torch.Generator().manual_seed(0)) * 3, Sampling(0.8, **options)
+    noises = [Noise().fork(row) for row in range(4)]
+    rows = summarised(logits, device, 0.8, [noise.key for noise in noises])
+    for row, whole, noise in zip(rows, logits.numpy(), noises, strict=True):
+        assert noise.pick(sampling.distribution(row)) == noise.pick(sampling.distribution(Logits(whole)))
         assert len(row._values) == 0 or options == {"top_p": 0.999}, "the row was fetched"
+
+
+@pytest.mark.parametrize("vocabulary", [5, 258, 3001, 128256])
+def test_the_summary_ranks_awkward_rows_as_the_host_does(device, vocabulary):
+    if device == "cpu" and vocabulary > 5000:
+        pytest.skip("too slow for the interpreter")
+    values, ids = torch.randn(vocabulary, generator=torch.Generator().manual_seed(0)), torch.arange(vocabulary)
+    crowded = values + 100 * (ids % 1024 < 250)  # the best lie in too few groups for the bound to be of use
+    zeros = torch.where(values > 0, 0.0, -0.0)
+    logits = torch.stack([values, -values.abs(), values.round(), zeros, crowded, values.where(ids < 3, -torch.inf)])
+    for row, whole in zip(summarised(logits, device), logits.numpy(), strict=True):
+        for count in 1, 10, 256:
+            assert all(map(np.array_equal, row.top(count), Logits(whole).top(count)))
+    for row in summarised(torch.stack([values.where(ids != 3, bad) for bad in (-torch.nan, torch.inf)]), device, 1.0):
+        with pytest.raises(CascadeError, match="not finite"):
+            Sampling(1.0).distribution(row)
 
 
 @pytest.fixture

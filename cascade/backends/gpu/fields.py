@@ -5,17 +5,25 @@ import triton.language as tl
 
 from cascade.backends.gpu import table as layout
 
-LINE = tl.constexpr(layout.LINE)
-ROWS, OUTPUTS, BLOCKS = map(tl.constexpr, (layout.ROWS, layout.OUTPUTS, layout.BLOCKS))
+ROWS, OUTPUTS, TASKS, LENGTH = map(tl.constexpr, (layout.ROWS, layout.OUTPUTS, layout.TASKS, layout.LENGTH))
 TOKEN, POSITION, SLOT, STORAGE = map(tl.constexpr, (layout.TOKEN, layout.POSITION, layout.SLOT, layout.STORAGE))
 SLOTS, ALIGNED, ANCESTORS = map(tl.constexpr, (layout.SLOTS, layout.ALIGNED, layout.ANCESTORS))
 SOURCE, KEY, TEMPERATURE = map(tl.constexpr, (layout.SOURCE, layout.KEY, layout.TEMPERATURE))
-FIRST, COUNT, COMMON, DEEPEST = map(tl.constexpr, (layout.FIRST, layout.COUNT, layout.COMMON, layout.DEEPEST))
+FIRST, COUNT, TILE, SPLITS = map(tl.constexpr, (layout.FIRST, layout.COUNT, layout.TILE, layout.SPLITS))
 
 
 @triton.jit
-def field(table: tl.tensor, line: tl.tensor, column: tl.constexpr) -> tl.tensor:
-    return tl.load(table + (1 + line) * LINE + column)
+def upload(staged: tl.tensor, table: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """Copy the table from the host's pinned memory. A graph's own copies have a fixed length."""
+    length = tl.load(staged + LENGTH).to(tl.int32)
+    for start in range(tl.program_id(0) * BLOCK, length, tl.num_programs(0) * BLOCK):
+        places = start + tl.arange(0, BLOCK)
+        tl.store(table + places, tl.load(staged + places))
+
+
+@triton.jit
+def field(table: tl.tensor, index: tl.tensor, column: tl.constexpr) -> tl.tensor:
+    return tl.load(table + column + index)
 
 
 @triton.jit

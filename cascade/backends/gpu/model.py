@@ -1,4 +1,4 @@
-"""A pass is one upload, one CUDA graph and one read-back."""
+"""A pass is one CUDA graph, which reads its table from the host's memory and writes its summary there."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,14 +7,16 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
+from cascade.backends.gpu.fields import upload
 from cascade.backends.gpu.ops import TritonOps, block_queries
-from cascade.backends.gpu.readback import DeviceLogits, summarise
-from cascade.backends.gpu.table import BLOCKS, CAPACITY, FEWEST_ROWS, MAX_ROWS, OUTPUTS, ROWS, Bucket, bucket, describe
+from cascade.backends.gpu.overlap import Card
+from cascade.backends.gpu.readback import Summary
+from cascade.backends.gpu.table import CAPACITY, FEWEST_ROWS, MAX_ROWS, Bucket, bucket, describe
 from cascade.backends.reference import TorchModel, TorchStorage, within_memory
 from cascade.core.logits import Logits
 from cascade.core.model import Segment
 
-Launch = Callable[[], tuple[Tensor, Tensor]]
+UPLOAD_PROGRAMS, UPLOAD_BLOCK = 16, 512
 
 
 class TritonModel:
@@ -23,57 +25,63 @@ class TritonModel:
     def __init__(self, reference: TorchModel) -> None:
         self.info = reference.info.on("triton", MAX_ROWS)
         self._reference, self._decoder = reference, reference.decoder
-        shape, self._device = self._decoder.shape, self._decoder.token_table.device
-        self._block_rows = block_queries(shape) // (shape.heads // shape.kv_heads)
-        self._cuda = self._device.type == "cuda"  # otherwise this is Triton's interpreter
-        self._staging = torch.zeros(CAPACITY, dtype=torch.int64, pin_memory=self._cuda)
-        self._table = torch.zeros(CAPACITY, dtype=torch.int64, device=self._device)
-        self._launches: dict[Bucket, Launch] = {}
+        shape, like = self._decoder.shape, self._decoder.token_table
+        self._device, self._dtype, self._card = like.device, like.dtype, Card.of(like.device)
+        self._block_rows = block_queries(shape, like.dtype) // (shape.heads // shape.kv_heads)
+        self._cuda = like.is_cuda  # otherwise this is Triton's interpreter
+        self._staged = torch.zeros(CAPACITY + UPLOAD_BLOCK, dtype=torch.int64, pin_memory=self._cuda)
+        self._table, self._description = self._staged.to(self._device, copy=True), self._staged.numpy()
+        self._summary = Summary(self._cuda)
+        self._launches: dict[Bucket, Callable[[], Tensor]] = {}
         self._pool = torch.cuda.graph_pool_handle() if self._cuda else None
+        self._done = torch.cuda.Event() if self._cuda else None
         self._lock = threading.Lock()
 
     def allocate(self) -> TorchStorage:
         return self._reference.allocate()
 
     def prepare(self) -> None:
-        """Compile and capture one sequence's buckets now, not during an answer. The largest sizes their pool."""
+        """Compile and capture every bucket now, not during an answer. The largest sizes their pool."""
         with self._on_device():
             for rows in (MAX_ROWS >> shift for shift in range((MAX_ROWS // FEWEST_ROWS).bit_length())):
                 for outputs in rows, 1:
-                    self._launch(bucket(rows, outputs, 1, self._block_rows))
+                    self._launch(bucket(rows, outputs))
 
     def score(self, segments: Sequence[Segment]) -> list[Logits]:
-        table = describe(segments, self._block_rows)
-        rows, outputs, blocks = table[[ROWS, OUTPUTS, BLOCKS]].tolist()
         with self._lock, self._on_device(), within_memory(self.info.name):
-            launch = self._launch(bucket(rows, outputs, blocks, self._block_rows))
-            self._staging.numpy()[: len(table)] = table
-            self._table[: len(table)].copy_(self._staging[: len(table)], non_blocking=True)
-            logits, summary = launch()
-            kept = logits[:outputs].clone()  # the next replay overwrites them
-            summaries = summary[: max(outputs, 1)].cpu().numpy()  # also waits until the staging buffer is free
-        return [DeviceLogits(kept, index, summaries[index]) for index in range(outputs)]
+            rows, outputs = describe(segments, self._block_rows, self._description)
+            logits = self._launch(bucket(rows, outputs))()
+            try:
+                if self._done:
+                    self._done.record()
+                kept = logits[:outputs].clone()  # the next replay overwrites them; nothing waits for this copy
+            finally:  # the next pass must not be described while this one may still read its table
+                if self._done:
+                    self._done.synchronize()
+            return self._summary.read(kept)
 
-    def _launch(self, size: Bucket) -> Launch:
+    def _launch(self, size: Bucket) -> Callable[[], Tensor]:
         if size not in self._launches:
-            self._launches[size] = self._capture(size) if self._cuda else lambda: self._forward(size)
+            self._launches[size] = self._capture(size) if self._cuda else lambda: self._forward(size, self._staged)
         return self._launches[size]
 
-    def _forward(self, size: Bucket) -> tuple[Tensor, Tensor]:
-        ops = TritonOps(self._decoder.shape, self._table, size, self._decoder.token_table.dtype)
-        return summarise(self._table, self._decoder.forward(ops).data)
+    def _forward(self, size: Bucket, staged: Tensor) -> Tensor:
+        upload[UPLOAD_PROGRAMS,](staged, self._table, UPLOAD_BLOCK)
+        ops = TritonOps(self._decoder.shape, self._table, size, self._dtype, self._card)
+        logits = ops.multiply(self._decoder.forward(ops), whole=True)[0]
+        self._summary.write(self._table, logits, self._card)
+        return logits
 
-    def _capture(self, size: Bucket) -> Launch:
+    def _capture(self, size: Bucket) -> Callable[[], Tensor]:
         """Graphs share one pool of memory. That is safe because each one's results are copied before the next runs."""
-        self._table.zero_()
-        self._forward(size)  # compiles; with no live rows, it touches no cache
+        self._forward(size, self._table.zero_())  # compiles; with no live rows, it touches no cache
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, self._pool, torch.cuda.Stream(), capture_error_mode="thread_local"):
-            results = self._forward(size)
+            logits = self._forward(size, self._staged)
 
-        def replay() -> tuple[Tensor, Tensor]:
+        def replay() -> Tensor:
             graph.replay()
-            return results
+            return logits
 
         return replay
 

@@ -1,53 +1,130 @@
-"""What the host needs of a pass's logits, small enough to come back in one copy."""
+"""What the host needs of a pass's logits, small enough for the pass itself to write to the host's memory."""
 
-from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
+import triton
+import triton.language as tl
 from numpy.typing import NDArray
 from torch import Tensor
-from triton import cdiv
+from triton import cdiv, next_power_of_2
 
+from cascade.backends.gpu import best
+from cascade.backends.gpu.best import ROOM, TOP, id_of, logit_of
 from cascade.backends.gpu.draw import draw
-from cascade.core.logits import Drawn, Ids, Logits, Scores, require_finite
+from cascade.backends.gpu.fields import OUTPUTS, TEMPERATURE, field
+from cascade.backends.gpu.overlap import Card, wait
+from cascade.backends.gpu.table import MAX_ROWS
+from cascade.core.logits import Drawn, Ids, Logits, Scores
 
-TOP = 257  # one more than callers ask for, which shows whether their last has a tie
-DRAW_BLOCK = 2048
+DRAW_BLOCK, ENTRIES = 2048, 2048  # logits in one program
 
 
-def summarise(table: Tensor, parts: Tensor) -> tuple[Tensor, Tensor]:
-    """The logits, and float64 [outputs, ...]: each row's top logits, their ids, its sum of weights, and its draw."""
-    logits = reduce(torch.add, parts)
-    rows, vocabulary = logits.shape
-    values, ids = logits.topk(min(TOP, vocabulary))
-    found = logits.new_zeros(rows, 3, cdiv(vocabulary, DRAW_BLOCK), dtype=torch.float64)
-    draw[rows, found.shape[2]](table, logits, values, values.stride(0), found, vocabulary, DRAW_BLOCK)
-    winners = found[:, 2].gather(1, found[:, 1].argmax(1, keepdim=True))
-    totals = found[:, 0].sum(1, keepdim=True)
-    return logits, torch.cat([values.double(), ids.double(), totals, winners], 1)
+class Outputs(NamedTuple):
+    """One pass's."""
+
+    logits: Tensor  # [outputs, vocabulary], on the device
+    vocabulary: int
+    ids: Ids  # [outputs, TOP], best first
+    values: Scores
+    notes: NDArray[np.float64]  # [outputs, 3]: how many of those have no tie further down; the draw; the sum of weights
+
+
+class Summary:
+    """The host's memory that every pass of one model writes to."""
+
+    def __init__(self, pinned: bool) -> None:
+        self._ids = torch.zeros(MAX_ROWS, TOP.value, dtype=torch.int64, pin_memory=pinned)
+        self._values = torch.zeros(MAX_ROWS, TOP.value, dtype=torch.float32, pin_memory=pinned)
+        self._notes = torch.zeros(MAX_ROWS, 3, dtype=torch.float64, pin_memory=pinned)
+        self._arrays = self._ids.numpy(), self._values.numpy(), self._notes.numpy()
+
+    def write(self, table: Tensor, logits: Tensor, card: Card) -> None:
+        """Launch the kernels that summarise float32 [outputs, vocabulary]."""
+        (rows, vocabulary), groups, room = logits.shape, best.GROUPS.value, ROOM.value
+        maxima, found, top = (table.new_empty(rows, size) for size in (groups, room, TOP.value))
+        counts, depth = table.new_empty(rows, dtype=torch.int32), next_power_of_2(cdiv(vocabulary, groups))
+        width, ranked = min(max(ENTRIES // depth, 1), groups), 16 if table.is_cuda else room
+        grid, sizes = (groups // width, rows), (vocabulary, depth, width)
+        card.launch(best.group_maxima, grid, table, logits, maxima, counts, *sizes)
+        card.launch(best.rank, (groups // ranked, rows), table, maxima, None, top, groups, ranked)
+        card.launch(best.collect, grid, table, logits, top, found, counts, *sizes)
+        blocks = cdiv(vocabulary, DRAW_BLOCK)
+        draws = table.new_empty(rows, 3, blocks, dtype=torch.float64)
+        card.launch(draw, (rows, blocks), table, logits, top, draws, vocabulary, DRAW_BLOCK)
+        card.launch(best.rank, (room // ranked, rows), table, found, counts, top, room, ranked)
+        results = self._ids, self._values, self._notes
+        card.launch(publish, (rows,), table, top, counts, draws, *results, vocabulary, blocks, next_power_of_2(blocks))
+
+    def read(self, logits: Tensor) -> list[Logits]:
+        """Once the kernels have ended. `logits` is a copy of the live rows."""
+        rows, vocabulary = logits.shape
+        ids, values, notes = self._arrays
+        outputs = Outputs(logits, vocabulary, ids[:rows].copy(), values[:rows].copy(), notes[:rows].copy())
+        return [DeviceLogits(outputs, row) for row in range(rows)]
+
+
+@triton.jit
+def publish(
+    table: tl.tensor,
+    top: tl.tensor,
+    counts: tl.tensor,
+    draws: tl.tensor,
+    ids: tl.tensor,
+    values: tl.tensor,
+    notes: tl.tensor,
+    VOCABULARY: tl.constexpr,
+    BLOCKS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    row, places, blocks = tl.program_id(0), tl.arange(0, ROOM), tl.arange(0, BLOCK)
+    if row < tl.load(table + OUTPUTS):
+        drawn = (field(table, row, TEMPERATURE) != 0) & (blocks < BLOCKS)
+        wait(OVERLAP)
+        entries = tl.load(top + row * TOP + tl.minimum(places, TOP - 1))
+        logits, count = logit_of(entries), tl.load(counts + row)
+        cells = draws + 3 * row * BLOCKS + blocks
+        weights, scores = tl.load(cells, drawn, 0.0), tl.load(cells + BLOCKS, drawn, float("-inf"))
+        tokens = tl.load(cells + 2 * BLOCKS, drawn, 0.0)
+        tl.store(ids + row * TOP + places, id_of(entries), places < TOP)
+        tl.store(values + row * TOP + places, logits, places < TOP)
+        sure = VOCABULARY if VOCABULARY <= TOP else tl.sum((logits > tl.min(logits)).to(tl.int32))
+        usable = (count <= ROOM) & (tl.abs(tl.max(logits)) < float("inf"))
+        tl.store(notes + 3 * row, tl.where(usable, sure, 0))
+        tl.store(notes + 3 * row + 1, tl.sum(tl.where(blocks == tl.argmax(scores, 0), tokens, 0.0)))
+        tl.store(notes + 3 * row + 2, tl.where(usable, tl.sum(weights), 0.0))
 
 
 class DeviceLogits(Logits):
-    """Answers from the summary where it can, and fetches its whole row only where it cannot."""
+    """Answers from the summary where it can, and fetches its whole row only where it cannot.
 
-    def __init__(self, logits: Tensor, index: int, summary: NDArray[np.float64]) -> None:
-        super().__init__(np.empty(0, np.float32))
-        self._logits, self._index, self._summary = logits, index, summary
-        self.drawn = Drawn(int(summary[-1]), float(summary[-2])) if summary[-2] else None
+    Most of a target's rows are never read, so making one does no work.
+    """
+
+    _values = np.empty(0, np.float32)
+    _best = np.empty(0, np.int64), _values
+
+    def __init__(self, outputs: Outputs, row: int) -> None:
+        self._outputs, self._row = outputs, row
 
     def __len__(self) -> int:
-        return self._logits.shape[1]
+        return self._outputs.vocabulary
+
+    @property
+    def drawn(self) -> Drawn | None:
+        _, token, total = self._outputs.notes[self._row].tolist()
+        return Drawn(int(token), total) if total else None
 
     def all(self) -> Scores:
         if not len(self._values):
-            self._values = self._logits[self._index].cpu().numpy()
+            self._values = self._outputs.logits[self._row].cpu().numpy()
         return self._values
 
     def _find_best(self, count: int) -> tuple[Ids, Scores]:
-        values, ids = self._summary[:-2].reshape(2, -1)
-        require_finite(values.max())
-        sure = len(ids) if len(ids) == len(self) else int(np.count_nonzero(values > values[-1]))
-        if sure < min(count, len(self)):
+        outputs, row = self._outputs, self._row
+        sure = int(outputs.notes[row, 0])
+        if sure < min(count, outputs.vocabulary):
             return super()._find_best(count)
-        order = np.lexsort((ids[:sure], -values[:sure]))
-        return ids[order].astype(np.int64), values[order].astype(np.float32)
+        return outputs.ids[row, :sure], outputs.values[row, :sure]

@@ -1,6 +1,7 @@
 """Describes a pass in one array of int64, and sorts passes into the few sizes that graphs are captured for.
 
-Line 0 holds the counts. Line 1 + i holds the fields of row i, of output i and of block i. The rows' ancestors follow.
+The counts come first, then a column of MAX_ROWS entries for each field, then the rows' ancestors, then attention's
+tasks.
 """
 
 from collections.abc import Sequence
@@ -13,16 +14,18 @@ from cascade.backends.reference import TorchStorage
 from cascade.core.draft import MAX_NODES
 from cascade.core.model import Segment
 
-MAX_ROWS, FEWEST_ROWS, LINE = 256, 16, 16
-CAPACITY = LINE * (1 + MAX_ROWS) + MAX_ROWS * MAX_NODES
+MAX_ROWS, FEWEST_ROWS = 256, 16
+TILE, SPLITS = 64, 16  # attention takes this many positions at a time, and tile t belongs to split t % SPLITS
 
-ROWS, OUTPUTS, BLOCKS = range(3)
+ROWS, OUTPUTS, TASKS, LENGTH = range(4)  # the tasks lie from TASKS to LENGTH
+COLUMNS = range(16, 16 + 11 * MAX_ROWS, MAX_ROWS)
 # A row. Its first ALIGNED positions lie in the slots of the same numbers; the others' slots are listed from ANCESTORS.
-TOKEN, POSITION, SLOT, STORAGE, SLOTS, ALIGNED, ANCESTORS = range(7)
+TOKEN, POSITION, SLOT, STORAGE, SLOTS, ALIGNED, ANCESTORS = COLUMNS[:7]
 # An output: its row, and for a draw on the device, its noise key and its temperature's float64 bits (0 for no draw).
-SOURCE, KEY, TEMPERATURE = range(7, 10)
-# A block of one segment's rows. They all find their first COMMON positions in the same slots as the DEEPEST does.
-FIRST, COUNT, COMMON, DEEPEST = range(10, 14)
+SOURCE, KEY, TEMPERATURE, LISTS = COLUMNS[7:]
+# A task is one split for consecutive rows: first row * FIRST + number of rows * COUNT + split.
+FIRST, COUNT = 1 << 16, 1 << 8
+CAPACITY = LISTS + MAX_ROWS * (MAX_NODES + SPLITS)
 
 
 class Bucket(NamedTuple):
@@ -30,46 +33,56 @@ class Bucket(NamedTuple):
 
     rows: int
     outputs: int
-    blocks: int
 
 
-def bucket(rows: int, outputs: int, blocks: int, block_rows: int) -> Bucket:
-    """One sequence needs two buckets for each power of two: with few outputs, and with all."""
+def bucket(rows: int, outputs: int) -> Bucket:
+    """There are two for each power of two: with few outputs, and with all."""
     padded = max(FEWEST_ROWS, 1 << (rows - 1).bit_length())
-    usual = -(-padded // block_rows)
-    return Bucket(padded, FEWEST_ROWS if outputs <= FEWEST_ROWS else padded, usual if blocks <= usual else padded)
+    return Bucket(padded, FEWEST_ROWS if outputs <= FEWEST_ROWS else padded)
 
 
-def describe(segments: Sequence[Segment], block_rows: int) -> NDArray[np.int64]:
-    total = sum(len(segment.tokens) for segment in segments)
-    table = np.zeros((1 + total, LINE), np.int64)
-    lines, ancestors, listed = table[1:], [], table.size
-    first = outputs = blocks = 0
+def describe(segments: Sequence[Segment], block_rows: int, table: NDArray[np.int64]) -> tuple[int, int]:
+    """Fill `table`, and return the numbers of rows and outputs. A task holds at most `block_rows` rows."""
+    row, output, listed = 0, 0, LISTS
+    tasks: list[int] = []
+    table[SOURCE] = table[TEMPERATURE] = 0
     for segment in segments:
         count, data = len(segment.tokens), cast(TorchStorage, segment.storage).data
-        rows, tail = lines[first : first + count], np.arange(segment.shared, segment.slots)
+        tail, positions = np.arange(segment.shared, segment.slots), segment.positions[-count:]
+        end, aligned, common = row + count, positions + 1, None
         # A node that is away from its position's slot has all its descendants away from theirs too.
-        strays = segment.visible & (segment.positions != tail)
-        lengths = strays.sum(1)
-        rows[:, TOKEN], rows[:, POSITION], rows[:, SLOT] = segment.tokens, segment.positions[-count:], tail[-count:]
-        rows[:, STORAGE], rows[:, SLOTS] = data.data_ptr(), data.shape[3]
-        rows[:, ALIGNED], rows[:, ANCESTORS] = rows[:, POSITION] + 1 - lengths, listed + lengths.cumsum() - lengths
-        ancestors.append(tail[strays.nonzero()[1]])
-        listed += len(ancestors[-1])
+        if segment.positions[-1] != tail[-1]:  # otherwise the tail is one chain
+            owners, strays = (segment.visible & (segment.positions != tail)).nonzero()
+            if len(strays):
+                starts = owners.searchsorted(np.arange(count + 1))
+                aligned -= starts[1:] - starts[:-1]
+                table[ANCESTORS + row : ANCESTORS + end] = listed + starts[:-1]
+                table[listed : listed + len(strays)] = tail[strays]
+                listed, common = listed + len(strays), int(aligned[owners].min())
+        table[TOKEN + row : TOKEN + end], table[POSITION + row : POSITION + end] = segment.tokens, positions
+        table[SLOT + row : SLOT + end], table[ALIGNED + row : ALIGNED + end] = tail[-count:], aligned
+        table[STORAGE + row : STORAGE + end], table[SLOTS + row : SLOTS + end] = data.data_ptr(), data.shape[3]
+        tasks += _tasks(row, end, block_rows, max(positions.tolist()), common)
 
-        wanted = lines[outputs : outputs + segment.outputs]
-        wanted[:, SOURCE] = range(first + count - segment.outputs, first + count)
+        last = output + segment.outputs
+        table[SOURCE + output : SOURCE + last] = np.arange(end - segment.outputs, end)
+        table[TEMPERATURE + output : TEMPERATURE + last] = 0
         if segment.draws:
-            wanted[:, KEY] = np.array(segment.draws.keys, np.uint64).view(np.int64)
-            wanted[:, TEMPERATURE] = np.float64(segment.draws.temperature).view(np.int64)
+            table.view(np.uint64)[KEY + output : KEY + last] = segment.draws.keys
+            table.view(np.float64)[TEMPERATURE + output : TEMPERATURE + last] = segment.draws.temperature
+        row, output = end, last
+    table[listed : listed + len(tasks)] = tasks
+    # There is always an output, so that every kernel has a program that waits for the kernel before it.
+    table[: LENGTH + 1] = row, max(output, 1), listed, listed + len(tasks)
+    return row, output
 
-        depths = rows[:, POSITION].tolist()
-        commons = np.where(lengths > 0, rows[:, ALIGNED], 2**31 - 1).tolist()
-        for start in range(0, count, block_rows):
-            members = range(start, min(start + block_rows, count))
-            common, deepest = min(commons[row] for row in members), max(members, key=depths.__getitem__)
-            lines[blocks, FIRST : DEEPEST + 1] = first + start, len(members), common, first + deepest
-            blocks += 1
-        first, outputs = first + count, outputs + segment.outputs
-    table[0, [ROWS, OUTPUTS, BLOCKS]] = total, outputs, blocks
-    return np.concatenate([table.ravel(), *ancestors])
+
+def _tasks(first: int, end: int, block_rows: int, deepest: int, common: int | None) -> list[int]:
+    """Rows take a split together, unless it has a tile past `common`, the position where their paths first differ."""
+    tiles = deepest // TILE + 1
+    apart = set() if common is None else {tile % SPLITS for tile in range(common // TILE, tiles)}
+    blocks = [row * FIRST + min(block_rows, end - row) * COUNT for row in range(first, end, block_rows)]
+    tasks = [block + split for split in range(min(tiles, SPLITS)) if split not in apart for block in blocks]
+    for split in apart:
+        tasks += range(first * FIRST + COUNT + split, end * FIRST, FIRST)
+    return tasks
