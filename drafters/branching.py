@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 
@@ -65,8 +66,11 @@ class Branching(ABC):
         return max(GREEDY_WIDTH, self.policy.width)
 
     def _top(self, path: Path, count: int) -> tuple[np.ndarray, np.ndarray]:
-        ids, values = self.logits(path).top(count)
-        known = ids < self._vocabulary  # this model's head may be padded wider than its verifier's
+        logits = self.logits(path)
+        ids, values = logits.top(count)
+        if len(logits) <= self._vocabulary:
+            return ids, values
+        known = ids < self._vocabulary  # this model's head is padded wider than its verifier's
         return (ids[known], values[known]) if known.any() else (np.zeros(1, np.int64), values[:1])
 
 
@@ -83,7 +87,7 @@ class Guessing(Branching):
             offer[candidate] = 1, odds, candidate == token, candidate in hints, backing, strongest - backing
         ranked = list(zip(offer, self.calibration.shares(list(offer.values())), strict=True))
         if self.policy.adaptive:
-            ranked.sort(key=lambda pair: -pair[1])
+            ranked.sort(key=itemgetter(1), reverse=True)
         self.policy.expanded([share for _, share in ranked[: self.policy.width]])
         for rank, (candidate, share) in enumerate(ranked[: self.policy.width]):
             if not self.policy.admits(node, rank, share):
@@ -101,7 +105,8 @@ class Guessing(Branching):
             ids, scores = q.ids[order], scores[order]
         else:
             ids, scores = self._top(path, self._greedy_width())
-        weights = [math.exp(score) for score in (scores - scores[0]).tolist()]
+        listed = scores.tolist()
+        weights = [math.exp(score - listed[0]) for score in listed]
         total = sum(weights)
         return {token: weight / total for token, weight in zip(ids.tolist(), weights, strict=True)}
 

@@ -78,18 +78,19 @@ class TransformerDraft(Draft):
         leaves: dict[Node, Node | None] = {}  # each with the same node in the tree from below, if it is there
         hints = {stem: Node(stem.path) for stem in stems if self.policy.adaptive and stem.path in self.cache.logits}
         if hints and not self.request.sampling.draws:  # these need no pass, but the level below still has its say
-            yield from self.verifier.ask(list(hints.values()), self._budget_below(list(hints)))
+            yield from self._ask_below(list(hints.values()), list(hints))
         for stem in stems:
             self._settle(stem, hints.get(stem), leaves)
         while picked := self._pick(leaves):
             below = [Node(leaf.path, leaf.chance / picked[0].chance if picked[0].chance else 1) for leaf in picked]
-            yield from self.verifier.ask(below, self._budget_below(picked))
+            yield from self._ask_below(below, picked)
             if self.policy.adaptive and len(picked) == 1 and _is_sure(below[0]):
                 leaves[picked[0]] = below[0]
                 break
             yield from self.verifier.score(below)
             advances = [self._follow(leaf, proposed, leaves) for leaf, proposed in zip(picked, below, strict=True)]
-            self.verifier.advanced(advances[0])
+            if self.verifier.draft:
+                self.verifier.advanced(advances[0])
         if self.policy.adaptive:
             for leaf, hint in leaves.items():
                 self._adopt(leaf, hint)
@@ -99,11 +100,13 @@ class TransformerDraft(Draft):
     def _pick(self, leaves: dict[Node, Node | None]) -> list[Node]:
         return self.policy.pick(list(leaves), self.verifier.seconds(), self.cache.unread)
 
-    def _budget_below(self, picked: list[Node]) -> Budget:
+    def _ask_below(self, stems: list[Node], picked: list[Node]) -> Work[None]:
         """A node from below is of use only if this stage would have expanded it."""
-        depth = max(len(leaf.path) + self.policy.reach(leaf) for leaf in picked) - 1
-        floor = self.policy.bar / picked[0].chance if picked[0].chance else 1
-        return self.verifier.budget(len(picked) + max(self.cache.unread - 1, 0), depth, floor)
+        if self.verifier.draft:
+            depth = max(len(leaf.path) + self.policy.reach(leaf) for leaf in picked) - 1
+            floor = self.policy.bar / picked[0].chance if picked[0].chance else 1
+            budget = self.verifier.budget(len(picked) + max(self.cache.unread - 1, 0), depth, floor)
+            yield from self.verifier.ask(stems, budget)
 
     def _follow(self, leaf: Node, proposed: Node, leaves: dict[Node, Node | None]) -> int:
         """Verify the tree from below, and branch at each node of the accepted path. Returns the levels gained."""

@@ -12,6 +12,7 @@ Coupling = Literal["shared_noise", "rejection"]
 Probabilities = NDArray[np.float64]
 LIKELY_NUCLEUS = 256
 COLDEST = 1e-30  # float32 would round a lower temperature to 0
+CERTAIN = np.broadcast_to(1.0, 1)  # read-only
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class Sampling:
             return self.among(*logits.top(self.top_k if self.temperature else 1))
         if self.top_p == 1 and not self.min_p:
             if logits.drawn and not self.draws:  # among guesses, verification needs only the token that p gives
-                return Distribution(np.array([logits.drawn.token]), np.ones(1))
+                return Distribution(np.array([logits.drawn.token]), CERTAIN)
             return Distribution.of(np.arange(len(logits)), self._weights(logits.all()))
         total = logits.drawn.total if logits.drawn else self._weights(logits.all()).sum()
         for count in LIKELY_NUCLEUS, len(logits):
@@ -78,7 +79,7 @@ class Sampling:
     def among(self, ids: Ids, values: Scores) -> Distribution:
         """The distribution over these tokens alone. They come best first, and top-k has been applied."""
         if self.temperature == 0:
-            return Distribution(ids[:1], np.ones(1))
+            return Distribution(ids[:1], CERTAIN)
         weights = self._weights(values)
         return self._filter(ids, weights, weights.sum())
 

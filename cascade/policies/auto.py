@@ -3,14 +3,15 @@
 Everything is priced in tokens. A node earns its chance. Time costs what the verifier has lately been making of it, so
 the verifier's rows have prices, and so has a pass of the drafter. Maximising each round's earnings less its costs
 maximises the long-run rate.
+
+The sums are in plain Python. At these sizes NumPy's calls cost more, and on a GPU the host's time is much of a round.
 """
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass
+from itertools import accumulate
+from operator import sub, truediv
 
 from cascade.core.draft import Budget
 from cascade.core.tree import Node, descendants
@@ -18,7 +19,8 @@ from cascade.policies.policy import Policy, Seconds
 
 BINS = 10
 # For each bin of chance, how many such children an expansion yields, and the sum of their chances: a useful drafter's.
-HOPEFUL = np.array([0.6, 0.3, 0.17, 0.12, 0.1, 0.08, 0.07, 0.07, 0.08, 0.3]) * [[1] * BINS, np.arange(0.05, 1, 0.1)]
+HOPEFUL_COUNTS = 0.6, 0.3, 0.17, 0.12, 0.1, 0.08, 0.07, 0.07, 0.08, 0.3
+HOPEFUL = *HOPEFUL_COUNTS, *(count * (index + 0.5) / BINS for index, count in enumerate(HOPEFUL_COUNTS))
 MEMORY = 0.94  # of those figures, at each expansion
 BAR_MEMORY = 0.8
 MOST_STEMS = 16
@@ -32,7 +34,7 @@ PROBING = 0.025  # the part of the time that a drafter which is losing may spend
 class Experience:
     """What the policy has learned about one drafter, across requests."""
 
-    children: NDArray[np.float64] = field(default_factory=HOPEFUL.copy)
+    children: Sequence[float] = HOPEFUL
     bar: float = 0.1
 
 
@@ -41,11 +43,12 @@ class Auto(Policy):
 
     def __init__(self, experience: Experience) -> None:
         self._experience = experience
-        experience.children = (3 * experience.children + HOPEFUL) / 4  # a new text gives a poor drafter a new chance
+        # A new text gives a poor drafter a new chance.
+        experience.children = [(3 * own + usual) / 4 for own, usual in zip(experience.children, HOPEFUL, strict=True)]
         self._last_pass = time.perf_counter()
 
     def declines(self, budget: Budget) -> bool:
-        return budget.crowded and bool((budget.prices[1:4] > DEAR * np.arange(1, 4)[: budget.nodes]).all())
+        return budget.crowded and all(price > DEAR * rows for rows, price in enumerate(budget.prices[1:4].tolist(), 1))
 
     def begin(self, stems: list[Node], budget: Budget, drawn: bool) -> None:
         super().begin(stems, budget, drawn)
@@ -72,11 +75,11 @@ class Auto(Policy):
         return admitted
 
     def expanded(self, shares: Sequence[float]) -> None:
-        children = MEMORY * self._experience.children
+        children = [MEMORY * figure for figure in self._experience.children]
         for share in shares:
             index = min(int(share * BINS), BINS - 1)
-            children[0, index] += 1 - MEMORY
-            children[1, index] += (1 - MEMORY) * share
+            children[index] += 1 - MEMORY
+            children[BINS + index] += (1 - MEMORY) * share
         self._experience.children = children
 
     def pick(self, leaves: list[Node], seconds: Seconds, unread: int) -> list[Node]:
@@ -87,18 +90,18 @@ class Auto(Policy):
         self._size_at_pass, self._depth_at_pass = self._admitted, leaves[0].depth
         self._reprice()
         bar = self._row_price(0) if self.drawn else self._weigh(self._offered)[1]
-        bars = np.full((len(leaves), 1), max(bar, self.budget.floor))
-        bars[1:] = max(bars[0, 0], self.bar / 2)
-        counts, sums = self._experience.children
-        gains = np.maximum(np.outer([leaf.chance for leaf in leaves], sums) - bars * counts, 0).sum(1)
+        bar = max(bar, self.budget.floor)
+        gains = [self._gain(leaves[0], bar), *(self._gain(leaf, max(bar, self.bar / 2)) for leaf in leaves[1:])]
         # A backlog is read once, for all the rounds that are left.
         backlog = min(max(unread - 1, 0), 1 + TOKENS_A_ROUND * unread // self.budget.depth)
-        rows = np.arange(1, len(leaves) + 1) + backlog
-        profits = gains.cumsum() - self._markup * self.budget.second * seconds.take(rows, mode="clip")
-        count = int(profits.argmax()) + 1 if profits.max() > 0 else int(self._may_probe(seconds, unread))
+        second, most = self._markup * self.budget.second, len(seconds) - 1
+        profits = [
+            gain - second * seconds.item(min(rows, most)) for rows, gain in enumerate(accumulate(gains), 1 + backlog)
+        ]
+        count = profits.index(best) + 1 if (best := max(profits)) > 0 else int(self._may_probe(seconds, unread))
         if count:
             self._passes, self._last_pass = self._passes + 1, time.perf_counter()
-            self._spent += self.budget.second * seconds[count]
+            self._spent += self.budget.second * seconds.item(count)
         return leaves[:count]
 
     def finish(self) -> None:
@@ -111,23 +114,27 @@ class Auto(Policy):
         for node in (*self.stems, *nodes) if dropped else ():
             node.demote(dropped.__contains__)
 
+    def _gain(self, leaf: Node, bar: float) -> float:
+        """What expanding a leaf should earn, if each child costs `bar`."""
+        children, chance = self._experience.children, leaf.chance
+        bins = zip(children[:BINS], children[BINS:], strict=True)
+        return sum([gain for count, shares in bins if (gain := chance * shares - bar * count) > 0])
+
     def _reprice(self) -> None:
         """In easy text, tokens left for the next round will come cheaply too, so time is dearer than on average."""
-        earnings = np.cumsum([1.0, *sorted(self._offered, reverse=True)[: self.budget.nodes]])
-        costs = self.budget.base + self._spent + self.budget.prices[: len(earnings)]
-        self._markup = max(float((earnings / costs).max()), 1.0) if self.budget.base else 1.0
+        if self.budget.base:
+            self._offered.sort(reverse=True)
+            costs = (self.budget.prices[: len(self._offered) + 1] + (self.budget.base + self._spent)).tolist()
+            self._markup = max(1.0, *map(truediv, accumulate(self._offered, initial=1.0), costs))
 
     def _weigh(self, chances: list[float], fixed: int = 0) -> tuple[int, float]:
         """How many of these nodes pay best if the first `fixed` must stay, and the chance that one more must beat."""
-        prices = self._markup * self.budget.prices[fixed:]
+        prices = (self.budget.prices[fixed : max(len(chances), fixed) + 2] * self._markup).tolist()
         if len(prices) < 2:
             return fixed, 1.0
-        earnings = np.cumsum([0.0, *sorted(chances[fixed:], reverse=True)[: len(prices) - 1]])
-        profits, with_one_more = (
-            earnings - prices[: len(earnings)],
-            earnings[: len(prices) - 1] - prices[1:][: len(earnings)],
-        )
-        return fixed + int(profits.argmax()), max(float(profits.max() - with_one_more.max()), 0.0)
+        earnings = list(accumulate(sorted(chances[fixed:], reverse=True), initial=0.0))
+        profits, with_one_more = list(map(sub, earnings, prices)), max(map(sub, earnings, prices[1:]))
+        return fixed + profits.index(best := max(profits)), max(best - with_one_more, 0.0)
 
     def _row_price(self, ahead: int) -> float:
         """Of the row this far past the tree as it was before the pass: nothing that the pass drew may bear on it."""

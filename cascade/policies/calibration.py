@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from operator import mul
 
 import numpy as np
@@ -35,7 +36,7 @@ class Calibration:
         trust = min(TRUST_SLACK * (self._hits + TRUST_PRIOR) / (self._promised + TRUST_PRIOR), 1.0)
         scale = trust / max(sum(chances), 1.0)
         ceiling = min(1 - 1 / (DOUBT + self._record), SUREST)
-        return [min(chance * scale, ceiling) for chance in chances]
+        return [share if (share := chance * scale) < ceiling else ceiling for chance in chances]
 
     def rank(self, offer: Offer) -> list[tuple[int, float]]:
         """The candidates with their chances, best first."""
@@ -51,18 +52,19 @@ class Calibration:
         """Take one Newton step on the candidates for `tokens` positions, each with whether it came true."""
         if not examples:
             return
-        x, outcomes = np.array([features for features, _ in examples]), np.array([hit for _, hit in examples])
+        features, came_true = zip(*examples, strict=True)
+        x, outcomes = np.fromiter(chain(*features), np.float64).reshape(len(examples), -1), np.array(came_true)
         chances, kept = 0.5 + 0.5 * np.tanh(0.5 * x @ self.weights), MEMORY**tokens
-        self._hits = TRUST_MEMORY**tokens * self._hits + float(outcomes.sum())
-        self._record = kept * self._record + float(outcomes.sum())
+        hits, surprises = int(np.count_nonzero(outcomes)), outcomes - chances
+        self._hits, self._record = TRUST_MEMORY**tokens * self._hits + hits, kept * self._record + hits
         self._promised = TRUST_MEMORY**tokens * self._promised + float(chances.sum())
         # Surprises count as curvature too, or a run of confident misses would throw the weights far past their mark.
-        curvature = np.maximum(chances * (1 - chances), (outcomes - chances) ** 2 / 4)
+        curvature = np.maximum(chances * (1 - chances), surprises**2 / 4)
         self._precision = kept * self._precision + (1 - kept) * self._prior + (x.T * curvature) @ x
-        self.weights = (self.weights + np.linalg.solve(self._precision, x.T @ (outcomes - chances))).tolist()
+        self.weights = (self.weights + np.linalg.solve(self._precision, surprises @ x)).tolist()
 
 
 def log_odds(probability: float) -> float:
     """Scaled to about -2 to 2, like the other features."""
-    probability = min(max(probability, 1e-4), 1 - 1e-4)
+    probability = 1e-4 if probability < 1e-4 else 1 - 1e-4 if probability > 1 - 1e-4 else probability
     return math.log(probability / (1 - probability)) / 4
