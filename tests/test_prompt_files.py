@@ -19,7 +19,7 @@ def read(path, content):
         ("p.jsonl", CLEAN.encode("utf-8-sig")),
         ("P.JSONL", CLEAN.replace("\n", " \r\n\r\n").encode()),
         ("p.txt", CLEAN.replace('"prompt"', '"Prompt"').replace('"x"', '"X"').strip().encode()),
-        ("p.jsonl.gz", gzip.compress(CLEAN.encode())),
+        ("p.jsonl.gz", gzip.compress(CLEAN.encode(), mtime=0)),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, content):

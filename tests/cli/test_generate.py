@@ -14,7 +14,8 @@ def test_text_goes_to_stdout_and_statistics_to_stderr(cascade, config):
         [{"role": "user", "content": "Hi"}], max_new_tokens=20, temperature=1, seed=1
     )
     assert (run.status, run.out) == (0, expected.text + "\n")
-    assert all(part in run.err.splitlines()[-1] for part in ("tok/s", "tokens a target pass", "numba", "ngram: "))
+    backend = expected.stats.stages[0].backend
+    assert all(part in run.err.splitlines()[-1] for part in ("tok/s", "tokens a target pass", backend, "ngram: "))
 
 
 def test_raw_json_from_standard_input(config):

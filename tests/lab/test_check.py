@@ -45,7 +45,9 @@ def test_a_mismatch_is_reported_with_its_token_and_margin(tiny, monkeypatch):
 
     monkeypatch.setattr(CpuModel, "score", skewed)
     drafter = {"type": "transformer", "model": tiny(), "backend": "torch", "tree": {"policy": "chain"}}
-    greedy, seeded = check({"target": tiny(), "drafters": [drafter]}, ["Hi"], samples=0).findings[2:]
+    greedy, seeded = check(
+        {"target": {"model": tiny(), "device": "cpu"}, "drafters": [drafter]}, ["Hi"], samples=0
+    ).findings[2:]
     for finding in greedy, seeded:
         assert not finding.passed
         assert "first differs at token 3: '(' for" in finding.detail

@@ -5,21 +5,21 @@ import weakref
 import pytest
 
 from cascade import Cascade, CascadeError
-from cascade.backends.cpu.model import CpuModel, CpuStorage
 
 OPTIONS = {"max_new_tokens": 30, "min_new_tokens": 30, "temperature": 1, "seed": 2}
 
 
 @pytest.fixture
-def passes(monkeypatch):
+def passes(monkeypatch, engines):
     """The rows of each sequence, for every pass from now on."""
-    seen, score = [], CpuModel.score
+    kind = type(engines[0].target.model)
+    seen, score = [], kind.score
 
     def watched(self, segments):
         seen.append([len(segment.tokens) for segment in segments])
         return score(self, segments)
 
-    monkeypatch.setattr(CpuModel, "score", watched)
+    monkeypatch.setattr(kind, "score", watched)
     return seen
 
 
@@ -55,8 +55,9 @@ def test_tasks_share_passes_and_get_their_own_text(engines, passes):
 
 
 def test_cancelling_frees_the_request_and_its_cache(tiny, monkeypatch):
-    llm, made, allocate = Cascade.from_config({"target": tiny()}), weakref.WeakSet(), CpuStorage._allocate
-    monkeypatch.setattr(CpuStorage, "_allocate", lambda self, size: (made.add(self), allocate(self, size)))
+    llm, made = Cascade.from_config({"target": tiny()}), weakref.WeakSet()
+    kind = type(llm.target.model.allocate())
+    monkeypatch.setattr(kind, "reserve", lambda self, slots, real=kind.reserve: (made.add(self), real(self, slots)))
 
     async def cancelled():
         task = asyncio.create_task(llm.agenerate("Hi", max_new_tokens=500, min_new_tokens=500))
