@@ -71,7 +71,7 @@ class TritonOps:
         sums = self._empty(*cells, shape.head_size), self._empty(*cells), self._empty(*cells)
         given = table, queries, *sums, layer.layer, layer.window or NO_WINDOW, layer.scale
         sizes = *heads, *head, block_queries(shape, self.dtype)
-        grid = shape.kv_heads, cdiv(ATTENTION_PROGRAMS, shape.kv_heads) if table.is_cuda else 2
+        grid = shape.kv_heads, 2 if table.is_cpu else cdiv(ATTENTION_PROGRAMS, shape.kv_heads)
         self.card.launch(attention.attend, grid, *given, *sizes, num_stages=2)
         grid = shape.heads // group, rows
         self.card.launch(attention.combine, grid, table, *sums, y, shape.heads, *head, group, num_warps=group)

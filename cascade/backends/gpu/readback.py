@@ -18,7 +18,7 @@ from cascade.backends.gpu.overlap import Card, wait
 from cascade.backends.gpu.table import MAX_ROWS
 from cascade.core.logits import Drawn, Ids, Logits, Scores
 
-DRAW_BLOCK, ENTRIES = 2048, 2048  # logits in one program
+DRAW_BLOCK, ENTRIES, RANKED = 2048, 2048, 16  # logits in one program
 
 
 class Outputs(NamedTuple):
@@ -45,7 +45,8 @@ class Summary:
         (rows, vocabulary), groups, room = logits.shape, best.GROUPS.value, ROOM.value
         maxima, found, top = (table.new_empty(rows, size) for size in (groups, room, TOP.value))
         counts, depth = table.new_empty(rows, dtype=torch.int32), next_power_of_2(cdiv(vocabulary, groups))
-        width, ranked = min(max(ENTRIES // depth, 1), groups), 16 if table.is_cuda else room
+        width = min(max(ENTRIES // depth, 1), groups)
+        ranked = room if table.is_cpu else RANKED  # the interpreter's time goes by the number of programs
         grid, sizes = (groups // width, rows), (vocabulary, depth, width)
         card.launch(best.group_maxima, grid, table, logits, maxima, counts, *sizes)
         card.launch(best.rank, (groups // ranked, rows), table, maxima, None, top, groups, ranked)
