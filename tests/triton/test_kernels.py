@@ -111,7 +111,7 @@ def summarised(logits, device, temperature=0.0, keys=0):
     fields.view(np.float64)[table.TEMPERATURE :][: len(logits)] = temperature
     fields.view(np.uint64)[table.KEY :][: len(logits)] = keys
     summary.write(torch.tensor(fields, device=device), logits, Card.of(logits.device))
-    return summary.read(logits.cpu())  # the copy waits for the kernels
+    return summary.read(logits, logits.cpu)  # a copy waits for the kernels
 
 
 @pytest.mark.parametrize("options", [{}, {"top_p": 0.7}, {"min_p": 0.2}, {"top_k": 50}, {"top_p": 0.999}])

@@ -51,14 +51,17 @@ class TritonModel:
         with self._lock, self._on_device(), within_memory(self.info.name):
             rows, outputs = describe(segments, self._block_rows, self._description)
             logits = self._launch(bucket(rows, outputs))()
-            try:
-                if self._done:
-                    self._done.record()
-                kept = logits[:outputs].clone()  # the next replay overwrites them; nothing waits for this copy
-            finally:  # the next pass must not be described while this one may still read its table
-                if self._done:
-                    self._done.synchronize()
-            return self._summary.read(kept)
+            if self._done:
+                self._done.record()
+            try:  # the next replay overwrites the logits; the host does not wait for their copy
+                return self._summary.read(logits[:outputs].clone(), self._finish)
+            except BaseException:  # the next pass must not be described while this one may still read its table
+                self._finish()
+                raise
+
+    def _finish(self) -> None:
+        if self._done:
+            self._done.synchronize()
 
     def _launch(self, size: Bucket) -> Callable[[], Tensor]:
         if size not in self._launches:

@@ -1,6 +1,7 @@
 """What the host needs of a pass's logits, small enough for the pass itself to write to the host's memory."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -38,7 +39,7 @@ class Summary:
         self._ids = torch.zeros(MAX_ROWS, TOP.value, dtype=torch.int64, pin_memory=pinned)
         self._values = torch.zeros(MAX_ROWS, TOP.value, dtype=torch.float32, pin_memory=pinned)
         self._notes = torch.zeros(MAX_ROWS, 3, dtype=torch.float64, pin_memory=pinned)
-        self._arrays = self._ids.numpy(), self._values.numpy(), self._notes.numpy()
+        self._arrays: list[NDArray[Any]] = [self._ids.numpy(), self._values.numpy(), self._notes.numpy()]
 
     def write(self, table: Tensor, logits: Tensor, card: Card) -> None:
         """Launch the kernels that summarise float32 [outputs, vocabulary]."""
@@ -58,12 +59,16 @@ class Summary:
         results = self._ids, self._values, self._notes
         card.launch(publish, (rows,), table, top, counts, draws, *results, vocabulary, blocks, next_power_of_2(blocks))
 
-    def read(self, logits: Tensor) -> list[Logits]:
-        """Once the kernels have ended. `logits` is a copy of the live rows."""
+    def read(self, logits: Tensor, finish: Callable[[], object]) -> list[Logits]:
+        """`logits` is a copy of the live rows, and `finish` waits for the kernels. What can be done before it, is."""
         rows, vocabulary = logits.shape
-        ids, values, notes = self._arrays
-        outputs = Outputs(logits, vocabulary, ids[:rows].copy(), values[:rows].copy(), notes[:rows].copy())
-        return [DeviceLogits(outputs, row) for row in range(rows)]
+        ids, values, notes = copies = [np.ones_like(array[:rows]) for array in self._arrays]  # ones touch the pages
+        outputs = Outputs(logits, vocabulary, ids, values, notes)
+        results: list[Logits] = [DeviceLogits(outputs, row) for row in range(rows)]
+        finish()
+        for copy, array in zip(copies, self._arrays, strict=True):
+            copy[:] = array[:rows]
+        return results
 
 
 @triton.jit
