@@ -65,7 +65,7 @@ class LossOptions(Options):
     positional: float = Field(1, ge=0)
     gamma: float = Field(4, gt=0)
     first_error: float = Field(0.3, ge=0)
-    chain: float = Field(1, ge=0)
+    chain: float = Field(10, ge=0)
     soft: float = Field(0.5, ge=0, le=1)  # the part of each label that is the target's distribution
 
     @model_validator(mode="after")
