@@ -18,7 +18,7 @@ lint: $(INSTALLED)
 
 # Triton is either an interpreter or a compiler for the life of a process. The second run also uses a card, if any.
 test-triton: $(INSTALLED)
-	TRITON_INTERPRET=1 $(BIN)/pytest -q tests/triton/test_kernels.py -k "not cuda"
+	TRITON_INTERPRET=1 $(BIN)/pytest -q tests/triton/test_kernels.py tests/triton/test_states.py -k "not cuda"
 	$(BIN)/pytest -q tests/triton -k "not cpu"
 
 .venv/runtime: pyproject.toml constraints.txt

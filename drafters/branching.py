@@ -1,6 +1,5 @@
 """Gives a scored node its children: by guessing, or under `rejection`, by drawing."""
 
-import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from cascade.core.logits import Logits
 from cascade.core.noise import Noise
 from cascade.core.tree import Node, Path
 from cascade.policies.calibration import Calibration, Features, log_odds
+from cascade.policies.guessing import softmax
 from cascade.policies.policy import Policy
 
 WIDTH = 128  # a drafter's q holds at most this many tokens; the verifier's p is never cut
@@ -105,10 +105,7 @@ class Guessing(Branching):
             ids, scores = q.ids[order], scores[order]
         else:
             ids, scores = self._top(path, self._greedy_width())
-        listed = scores.tolist()
-        weights = [math.exp(score - listed[0]) for score in listed]
-        total = sum(weights)
-        return {token: weight / total for token, weight in zip(ids.tolist(), weights, strict=True)}
+        return softmax(ids, scores)
 
 
 class Drawing(Branching):

@@ -34,6 +34,10 @@ class Heads:
     layers: Matrix
     head: Matrix
 
+    @property
+    def inputs(self) -> int:
+        return (self.slots + 1) * self.width
+
     def forward(self, ops: Ops[Rows]) -> Rows:
         inner = ops.activate(ops.linear(ops.inputs(self.slots * self.width), self.layers), "silu", gated=False)
         return ops.linear(ops.outputs(ops.merge(inner, ops.inputs(self.width))), self.head)

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
@@ -21,7 +22,7 @@ from cascade.core.schedule import Pass, Work
 from cascade.core.tree import Node, Path, descendants
 from cascade.models.states import states_of
 from cascade.policies.calibration import Calibration, Features, log_odds
-from cascade.policies.guessing import Candidates, grow_guesses, likeliest
+from cascade.policies.guessing import Candidates, grow_guesses, softmax
 from cascade.policies.options import TreeOptions
 
 CONSIDERED = 32  # of a slot's tokens; the target's noise may promote any of them
@@ -144,9 +145,10 @@ class OnePassDraft(Draft):
             places, scores = self._logits[index].top(CONSIDERED)
             ids = self._drafter.ids[places]
             if request.sampling.temperature > 0 and not request.sampling.draws:
-                gumbel = request.noise(len(self._target.text) + index).gumbel(ids)
-                scores = scores + np.float32(request.sampling.temperature) * gumbel.astype(np.float32)
-            self._slots[index] = dict(list(likeliest(ids, scores, CONSIDERED).items())[:width])
+                noise = request.noise(len(self._target.text) + index)
+                order = np.argsort(-(noisy := scores + request.sampling.temperature * noise.gumbel(ids)))
+                ids, scores = ids[order], noisy[order].astype(np.float32)
+            self._slots[index] = dict(islice(softmax(ids, scores).items(), width))
         return self._slots[index]
 
     def _offer(self, path: Path) -> dict[int, Features]:

@@ -72,7 +72,8 @@ class Cache:
             slots[path] = self.stored + len(slots)
         positions = [*range(shared, self.stored), *(self.stored + len(path) - 1 for path in slots)]
         visible = np.zeros((len(tokens), len(positions)), np.bool_)
-        visible[:, :read] = np.tri(len(tokens), read, dtype=np.bool_)
+        if read:
+            visible[:, :read] = np.tri(len(tokens), read, dtype=np.bool_)
         for row, path in enumerate(nodes, read):
             visible[row, [slots[path[: length + 1]] - shared for length in range(len(path))]] = True
         if max(tokens) >= (vocabulary := self.model.info.vocabulary):  # padding of a wider model, in a drafter's text

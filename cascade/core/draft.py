@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cascade.core.cache import Cache
+from cascade.core.crowd import Crowd
 from cascade.core.distribution import Sampling
 from cascade.core.logits import Logits
 from cascade.core.model import ModelInfo
@@ -32,14 +33,6 @@ class Meter:
     accepted: int = 0
     cache_bytes: int = 0
     note: str = ""
-
-
-@dataclass
-class Crowd:
-    """The requests in the current round. They share this object."""
-
-    size: int = 1
-    plain: bool = False  # whether drafting has been found not to pay for them
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,10 @@ class Decoder:
     context: Context | None = None
     taps: tuple[int, ...] = ()  # layers whose outputs are kept; as in transformers, the last one's is normed
 
+    @property
+    def inputs(self) -> int:
+        return self.context.width if self.context else 0
+
     def forward(self, ops: Ops[Rows]) -> Rows:
         """Logits for the rows that need them."""
         x, last = ops.embed(self.token_table, self.position_table), len(self.layers) - 1

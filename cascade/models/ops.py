@@ -86,6 +86,10 @@ class Network(Protocol):
     @property
     def shape(self) -> Shape: ...
 
+    @property
+    def inputs(self) -> int:
+        """The width of the segments' `inputs`, or 0 if it reads none."""
+
     def forward(self, ops: Ops[Rows]) -> Rows:
         """Logits for the rows that need them."""
 

@@ -1,6 +1,7 @@
 """Best-first growth, for drafters that need no pass to name a node's candidates."""
 
 import heapq
+import math
 from collections.abc import Callable, Sequence
 from itertools import count
 
@@ -36,8 +37,9 @@ def grow_guesses(
     policy.finish()
 
 
-def likeliest(ids: Ids, scores: NDArray[np.floating], count: int) -> dict[int, float]:
-    """A softmax over the `count` best scores, by token, best first."""
-    order = np.argsort(-scores, kind="stable")[:count]
-    weights = np.exp(scores[order] - scores[order[0]])
-    return dict(zip(ids[order].tolist(), (weights / weights.sum()).tolist(), strict=True))
+def softmax(ids: Ids, scores: NDArray[np.floating]) -> dict[int, float]:
+    """By token, for a few scores that come best first. For so few, NumPy's calls cost more than Python's loop."""
+    listed = scores.tolist()
+    weights = [math.exp(score - listed[0]) for score in listed]
+    total = sum(weights)
+    return {token: weight / total for token, weight in zip(ids.tolist(), weights, strict=True)}

@@ -1,17 +1,15 @@
 """Continuous batching, with no thread of its own: whoever is waiting for a chunk runs the next round for everyone."""
 
 import threading
-import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
-from cascade.core.draft import Crowd
-from cascade.core.schedule import Work, drive
+from cascade.core.crowd import Crowd
+from cascade.core.schedule import Work
 from cascade.core.stage import Stage
 from cascade.errors import CascadeError
 from cascade.requests.generation import Generation
-from cascade.requests.referee import Referee
 from cascade.results import Chunk
 
 BACKLOG = 4  # a request with this many unread chunks rests until its reader catches up
@@ -44,7 +42,7 @@ class Batcher:
         self.most_requests, self.most_slots = most_requests, most_slots
         self.waiting: deque[Job] = deque()
         self.live: list[Job] = []
-        self._crowd, self._referees = Crowd(), defaultdict[int, Referee](Referee)
+        self._crowd = Crowd()
         self._change = threading.Condition()
         self._runner: int | None = None  # the thread that is in a round
 
@@ -103,7 +101,7 @@ class Batcher:
         self._admit(target, caller)
         jobs = [job for job in self.live if len(job.reader.events) < BACKLOG]
         try:
-            self._drive(jobs)
+            self._crowd.drive([_guarded(job) for job in jobs], lambda: [job.generation.count for job in jobs])
         except BaseException as error:  # a pass failed or was interrupted, so no cache in it can be trusted
             for job in jobs:
                 self._end(job, error if isinstance(error, Exception) else CascadeError("interrupted"))
@@ -116,14 +114,6 @@ class Batcher:
                         self._end(job, event)
                     else:
                         job.reader.events.append((job.index, event))
-
-    def _drive(self, jobs: list[Job]) -> None:
-        referee, before = self._referees[len(jobs)], [job.generation.count for job in jobs]
-        judged = len(jobs) > 1 and all(before)  # a round that reads a prompt says nothing about drafting
-        self._crowd.size, self._crowd.plain, start = max(len(jobs), 1), judged and referee.plain, time.perf_counter()
-        drive([_guarded(job) for job in jobs])
-        if judged and not any(job.error for job in jobs):
-            referee.record(sum(job.generation.count for job in jobs) - sum(before), time.perf_counter() - start)
 
     def _admit(self, target: Stage, caller: Reader) -> None:
         while job := self._next_to_start(caller):

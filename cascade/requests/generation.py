@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cascade.core.crowd import Crowd
 from cascade.core.decoding import Decoding
 from cascade.core.distribution import Distribution
-from cascade.core.draft import Crowd, Request
+from cascade.core.draft import Request
 from cascade.core.logits import Logits
 from cascade.core.noise import Noise
 from cascade.core.schedule import Work

@@ -80,6 +80,11 @@ class Run:
         loss.plot([step for step, _ in self.losses], [value for _, value in self.losses], label="training")
         loss.plot(steps, [entry.loss for entry in self.examinations], "o-", label="held out")
         loss.set(xlabel="step", ylabel="loss")
+        if len(self.examinations) > 1:  # the loss of random weights would flatten the rest
+            later = [value for _, value in self.losses[len(self.losses) // 20 :]]
+            later += [entry.loss for entry in self.examinations[1:]]
+            margin = 0.1 * (max(later) - min(later)) + 0.01
+            loss.set_ylim(min(later) - margin, max(later) + margin)
         loss.legend(frameon=False)
         length.plot(steps, [entry.tokens_per_pass for entry in self.examinations], "o-", color="C1")
         length.set(xlabel="step", ylabel="held-out tokens a target pass")

@@ -25,7 +25,16 @@ from drafters.training.recipe import Design
 
 HEAD_SIZE, ROPE_THETA = 64, 10_000.0
 NEAR_PAIRS = 10  # of a head's rotary pairs, these turn fast enough to tell near positions from far ones
-COPIED = "config.", "generation_config", "tokenizer", "special_tokens", "added_tokens", "vocab", "merges", "chat_template"
+COPIED = (
+    "config.",
+    "generation_config",
+    "tokenizer",
+    "special_tokens",
+    "added_tokens",
+    "vocab",
+    "merges",
+    "chat_template",
+)
 Weights = dict[str, Tensor]
 
 

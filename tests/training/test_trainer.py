@@ -26,8 +26,8 @@ def target(tiny):
 
 @pytest.fixture
 def recipe(target, tmp_path):
-    (tmp_path / "prompts.txt").write_text("\n".join(f"prompt {index * 37}" for index in range(44)))
-    sources = {"prompts": tmp_path / "prompts.txt", "raw": True, "held_out": 4, "sampling": SAMPLING}
+    (tmp_path / "prompts.txt").write_text("\n".join(f"prompt {index * 37}" for index in range(76)))
+    sources = {"prompts": tmp_path / "prompts.txt", "raw": True, "held_out": 12, "sampling": SAMPLING}
     return {"target": target, "drafter": "block_diffusion", "answers": sources, "steps": 10, "anchors": 8}
 
 
@@ -57,7 +57,7 @@ def test_a_drafter_learns_and_then_drafts_just_as_it_was_examined(tiny, target, 
     chain = {"policy": "chain", "depth": design.get("slots", 4)}
     drafter = {"type": design["type"], "model": tmp_path / "out", "dtype": "float32", "tree": chain}
     llm, plain = (Cascade.from_config({"target": target, "drafters": each}) for each in ([drafter], []))
-    held_out = choose_prompts(AnswerOptions.parse(recipe["answers"]), Path(), llm.prompter, repeat=False)[:4]
+    held_out = choose_prompts(AnswerOptions.parse(recipe["answers"]), Path(), llm.prompter, repeat=False)[:12]
     ours, theirs = (each.generate_batch(held_out, **SAMPLING) for each in (llm, plain))
     assert [output.token_ids for output in ours] == [output.token_ids for output in theirs]
     tokens, passes = (sum(getattr(output.stats, key) for output in ours) for key in ("new_tokens", "target_passes"))

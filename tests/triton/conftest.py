@@ -28,3 +28,10 @@ def device(request):
     if request.param == "cpu" and request.node.callspec.params.get("dtype") == "bfloat16":
         pytest.skip("the interpreter cannot multiply bfloat16")
     return request.param
+
+
+@pytest.fixture
+def quick_check(monkeypatch, device):
+    if device == "cpu":
+        monkeypatch.setattr("cascade.backends.gpu.check.PROMPT_TOKENS", 2)
+        monkeypatch.setattr("cascade.backends.gpu.model.TritonModel.prepare", lambda self: None)

@@ -1,13 +1,14 @@
 """Compiles every launch of a pass for real cards, which needs no card."""
 
 import os
+from dataclasses import replace
 
 import pytest
 import torch
 
 from cascade.backends.gpu.table import Bucket
 from cascade.backends.reference import Linear
-from cascade.models.decoder import Decoder, Layer
+from cascade.models.decoder import Context, Decoder, Layer
 from cascade.models.ops import Attention, Norm, Rotary, Shape
 
 triton = pytest.importorskip("triton")
@@ -75,11 +76,17 @@ def test_every_kernel_compiles(monkeypatch, capability, gpt2, weights, working, 
 
     monkeypatch.setattr(JITFunction, "run", compile_instead)
     model, table = decoder(gpt2, weights, working), torch.empty(99, dtype=torch.int64, device="meta")
+    if weights == torch.int8:  # as a block-diffusion drafter; and the others, as the target of one
+        norm = model.final_norm
+        model = replace(model, context=Context(4096, norm, model.layers[0].attention_out, norm))
+    else:
+        model = replace(model, taps=(0,))
     card = Card(capability >= 90, SHARED_BYTES[capability])
     ops = TritonOps(model.shape, table, Bucket(rows, rows), working, card)
     upload[1,](table, table, 512)
     Summary(pinned=False).write(table, ops.multiply(model.forward(ops), whole=True)[0], card)
     layers = {"embed", "norm", "linear", "store", "attend", "combine", "gather"}
+    layers |= {"fetch", "merge"} if model.context else {"keep"}
     assert set(compiled) == {"upload", *layers, "group_maxima", "rank", "collect", "draw", "publish"}
     assert all(("griddepcontrol.wait" in compiled[name]) == card.overlaps for name in compiled.keys() - {"upload"})
     assert ("mma" in compiled["linear"]) == ("mma" in compiled["attend"]) == (working != torch.float32)

@@ -140,13 +140,6 @@ def test_the_summary_ranks_awkward_rows_as_the_host_does(device, vocabulary):
             Sampling(1.0).distribution(row)
 
 
-@pytest.fixture
-def quick_check(monkeypatch, device):
-    if device == "cpu":
-        monkeypatch.setattr(check, "PROMPT_TOKENS", 2)
-        monkeypatch.setattr("cascade.backends.gpu.model.TritonModel.prepare", lambda self: None)
-
-
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_whole_cascade_gives_plain_decodings_text(tiny, device, dtype, quick_check):
     place, length = {"backend": "triton", "device": device}, 8 if device == "cpu" else 200

@@ -14,6 +14,7 @@ from cascade.backends.gpu.fields import (
     ANCESTORS,
     COUNT,
     FIRST,
+    HORIZON,
     LENGTH,
     POSITION,
     ROWS,
@@ -111,7 +112,7 @@ def attend(
         first, count, split = task // FIRST, task % FIRST // COUNT, task % COUNT
         live, inside = members < count * group, elements[None, :] < SIZE
         rows = tl.where(live, first + members // group, first)
-        heads, positions = rows * HEADS + kv_head * group + members % group, field(table, rows, POSITION).to(tl.int32)
+        heads, positions = rows * HEADS + kv_head * group + members % group, field(table, rows, HORIZON).to(tl.int32)
         length = tl.max(positions) + 1
         aligned = tl.where(count > 1, length, field(table, first, ALIGNED).to(tl.int32))
         ancestors = table + field(table, first, ANCESTORS) - aligned
@@ -167,7 +168,7 @@ def combine(
     if row < tl.load(table + ROWS):
         heads = row * HEADS + tl.program_id(0) * GROUP + tl.arange(0, GROUP)[:, None, None]
         splits, elements = tl.arange(0, SPLITS)[None, :, None], tl.arange(0, BLOCK)[None, None, :]
-        cells, reached, inside = heads * SPLITS + splits, splits * TILE <= field(table, row, POSITION), elements < SIZE
+        cells, reached, inside = heads * SPLITS + splits, splits * TILE <= field(table, row, HORIZON), elements < SIZE
         follow(OVERLAP)
         best, weights = tl.load(bests + cells, reached, NOTHING), tl.load(totals + cells, reached, 0.0)
         mix = tl.load(mixes + cells * SIZE + elements, reached & inside, 0.0)

@@ -1,8 +1,10 @@
 """Tries the Triton kernels on the user's own card and weights before trusting them."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from cascade.backends.reference import TorchModel
@@ -23,7 +25,7 @@ def with_triton(reference: TorchModel, required: bool) -> Model:
 
         model = TritonModel(reference)
         model.prepare()
-        ours, theirs = _tree_logits(model), _tree_logits(reference)
+        ours, theirs = (_tree_logits(each, reference.network.inputs) for each in (model, reference))
         error = (np.sqrt(np.square(ours - theirs).mean(1)) / theirs.std(1)).max()
         if error < TOLERANCES.get(model.info.dtype, TOLERANCE):
             return model
@@ -36,7 +38,13 @@ def with_triton(reference: TorchModel, required: bool) -> Model:
     return reference
 
 
-def _tree_logits(model: Model) -> NDArray[np.float32]:
+def _tree_logits(model: Model, inputs: int) -> NDArray[np.float32]:
     length = max(min(PROMPT_TOKENS, model.info.context - 3), 1)
     cache = Cache(model, [(11 + 7 * index) % min(model.info.vocabulary, 500) for index in range(length)])
-    return np.stack([row.all() for segment, _ in cache.plan(PATHS) for row in model.score([segment])])
+    segment = next(cache.plan(PATHS))[0]
+    if inputs:
+        given = torch.randn(
+            len(segment.tokens), inputs, generator=torch.Generator().manual_seed(0), dtype=torch.float32
+        )
+        segment = replace(segment, inputs=given, context=length // 2)
+    return np.stack([row.all() for row in model.score([segment])])

@@ -9,6 +9,7 @@ ROWS, OUTPUTS, TASKS, LENGTH = map(tl.constexpr, (layout.ROWS, layout.OUTPUTS, l
 TOKEN, POSITION, SLOT, STORAGE = map(tl.constexpr, (layout.TOKEN, layout.POSITION, layout.SLOT, layout.STORAGE))
 SLOTS, ALIGNED, ANCESTORS = map(tl.constexpr, (layout.SLOTS, layout.ALIGNED, layout.ANCESTORS))
 SOURCE, KEY, TEMPERATURE = map(tl.constexpr, (layout.SOURCE, layout.KEY, layout.TEMPERATURE))
+HORIZON, STATES, INPUTS, CONTEXT = map(tl.constexpr, (layout.HORIZON, layout.STATES, layout.INPUTS, layout.CONTEXT))
 FIRST, COUNT, TILE, SPLITS = map(tl.constexpr, (layout.FIRST, layout.COUNT, layout.TILE, layout.SPLITS))
 
 

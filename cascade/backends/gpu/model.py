@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from cascade.backends.gpu.fields import upload
 from cascade.backends.gpu.ops import TritonOps, block_queries
 from cascade.backends.gpu.overlap import Card
 from cascade.backends.gpu.readback import Summary
-from cascade.backends.gpu.table import CAPACITY, FEWEST_ROWS, MAX_ROWS, Bucket, bucket, describe
+from cascade.backends.gpu.table import CAPACITY, FEWEST_ROWS, MAX_ROWS, Bucket, bucket, describe, describe_states
 from cascade.backends.reference import TorchModel, TorchStorage, within_memory
 from cascade.core.logits import Logits
 from cascade.core.model import Segment
@@ -24,8 +25,8 @@ class TritonModel:
 
     def __init__(self, reference: TorchModel) -> None:
         self.info = reference.info.on("triton", MAX_ROWS)
-        self._reference, self._decoder = reference, reference.decoder
-        shape, like = self._decoder.shape, self._decoder.token_table
+        self._reference, self._network = reference, reference.network
+        shape, like = self._network.shape, reference.like
         self._device, self._dtype, self._card = like.device, like.dtype, Card.of(like.device)
         self._block_rows = block_queries(shape, like.dtype) // (shape.heads // shape.kv_heads)
         self._cuda = like.is_cuda  # otherwise this is Triton's interpreter
@@ -40,6 +41,12 @@ class TritonModel:
     def allocate(self) -> TorchStorage:
         return self._reference.allocate()
 
+    def tapped(self, taps: tuple[int, ...]) -> "TritonModel":
+        twin = TritonModel(self._reference.tapped(taps))
+        with within_memory(self.info.name):
+            twin.prepare()
+        return twin
+
     def prepare(self) -> None:
         """Compile and capture every bucket now, not during an answer. The largest sizes their pool."""
         with self._on_device():
@@ -50,6 +57,9 @@ class TritonModel:
     def score(self, segments: Sequence[Segment]) -> list[Logits]:
         with self._lock, self._on_device(), within_memory(self.info.name):
             rows, outputs = describe(segments, self._block_rows, self._description)
+            if self._network.inputs or segments[0].states is not None:
+                segments = [self._with_inputs_here(segment) for segment in segments]  # held until the pass has ended
+                describe_states(segments, self._description)
             logits = self._launch(bucket(rows, outputs))()
             if self._done:
                 self._done.record()
@@ -58,6 +68,10 @@ class TritonModel:
             except BaseException:  # the next pass must not be described while this one may still read its table
                 self._finish()
                 raise
+
+    def _with_inputs_here(self, segment: Segment) -> Segment:
+        elsewhere = segment.inputs is not None and segment.inputs.device != self._device
+        return replace(segment, inputs=segment.inputs.to(self._device)) if elsewhere else segment
 
     def _finish(self) -> None:
         if self._done:
@@ -70,8 +84,8 @@ class TritonModel:
 
     def _forward(self, size: Bucket, staged: Tensor) -> Tensor:
         upload[UPLOAD_PROGRAMS,](staged, self._table, UPLOAD_BLOCK)
-        ops = TritonOps(self._decoder.shape, self._table, size, self._dtype, self._card)
-        logits = ops.multiply(self._decoder.forward(ops), whole=True)[0]
+        ops = TritonOps(self._network.shape, self._table, size, self._dtype, self._card)
+        logits = ops.multiply(self._network.forward(ops), whole=True)[0]
         self._summary.write(self._table, logits, self._card)
         return logits
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from cascade.backends.gpu import attention, linear, rowwise
+from cascade.backends.gpu import attention, linear, rowwise, states
 from cascade.backends.gpu.overlap import Card
 from cascade.backends.gpu.table import OUTPUTS, ROWS, SPLITS, Bucket
 from cascade.backends.reference import Linear
@@ -34,6 +34,7 @@ class Rows:
 class TritonOps:
     def __init__(self, shape: Shape, table: Tensor, bucket: Bucket, dtype: torch.dtype, card: Card) -> None:
         self.shape, self.table, self.bucket, self.dtype, self.card = shape, table, bucket, dtype, card
+        self._kept = self._taken = 0  # columns
 
     def embed(self, tokens: Tensor, positions: Tensor | None) -> Rows:
         """This kernel starts only once the table is complete, so that all later ones may read that at once."""
@@ -42,6 +43,7 @@ class TritonOps:
         return Rows(self.table[ROWS:], y)
 
     def norm(self, x: Rows, norm: Norm) -> Rows:
+        x = Rows(x.live, self.multiply(x, whole=True)[0]) if x.matrix else x
         y, parts, x.pending = self._empty(*x.data.shape, dtype=self.dtype), x.pending, None
         stride, count = (0, 0) if parts is None else (parts.stride(0), len(parts))
         arguments = x.live, x.data, parts, stride, norm.weight, norm.bias, y, norm.epsilon, count, *_widths(y)
@@ -49,7 +51,7 @@ class TritonOps:
         return Rows(x.live, y)
 
     def linear(self, x: Rows, matrix: Linear, onto: Rows | None = None) -> Rows:
-        product = Rows(x.live, x.data, matrix=matrix)
+        product = Rows(x.live, x.data.to(self.dtype), matrix=matrix)
         return Rows(x.live, onto.data, self.multiply(product)) if onto else product
 
     def activate(self, x: Rows, activation: Activation, gated: bool) -> Rows:
@@ -81,6 +83,23 @@ class TritonOps:
         y = self._empty(self.bucket.outputs, x.data.shape[1], dtype=x.data.dtype)
         self.card.launch(rowwise.gather, (len(y),), self.table, x.data, y, *_widths(y))
         return Rows(self.table[OUTPUTS:], y)
+
+    def keep(self, x: Rows) -> None:
+        assert x.pending is None
+        self.card.launch(states.keep, _pieces(x.data), self.table, x.data, self._kept, x.data.shape[1])
+        self._kept += x.data.shape[1]
+
+    def inputs(self, width: int) -> Rows:
+        """Like `embed`, this may be a pass's first kernel."""
+        y = self._empty(self.bucket.rows, width)
+        self.card.launch(states.fetch, _pieces(y), self.table, y, self._taken, width, launch_pdl=False)
+        self._taken += width
+        return Rows(self.table[ROWS:], y)
+
+    def merge(self, x: Rows, y: Rows) -> Rows:
+        merged = self._empty(*x.data.shape, dtype=self.dtype)
+        self.card.launch(states.merge, _pieces(merged), self.table, x.data, y.data, merged, merged.shape[1])
+        return Rows(x.live, merged)
 
     def multiply(
         self, x: Rows, whole: bool = False, activation: Activation | None = None, gated: bool = False
@@ -115,3 +134,7 @@ class TritonOps:
 
 def _widths(rows: Tensor) -> tuple[int, int]:
     return rows.shape[1], next_power_of_2(rows.shape[1])
+
+
+def _pieces(rows: Tensor) -> tuple[int, int]:
+    return len(rows), cdiv(rows.shape[1], states.PIECE.value)

@@ -13,16 +13,19 @@ from numpy.typing import NDArray
 from cascade.backends.reference import TorchStorage
 from cascade.core.draft import MAX_NODES
 from cascade.core.model import Segment
+from cascade.models.states import spans
 
 MAX_ROWS, FEWEST_ROWS = 256, 16
 TILE, SPLITS = 64, 16  # attention takes this many positions at a time, and tile t belongs to split t % SPLITS
 
 ROWS, OUTPUTS, TASKS, LENGTH = range(4)  # the tasks lie from TASKS to LENGTH
-COLUMNS = range(16, 16 + 11 * MAX_ROWS, MAX_ROWS)
+COLUMNS = range(16, 16 + 15 * MAX_ROWS, MAX_ROWS)
 # A row. Its first ALIGNED positions lie in the slots of the same numbers; the others' slots are listed from ANCESTORS.
 TOKEN, POSITION, SLOT, STORAGE, SLOTS, ALIGNED, ANCESTORS = COLUMNS[:7]
 # An output: its row, and for a draw on the device, its noise key and its temperature's float64 bits (0 for no draw).
-SOURCE, KEY, TEMPERATURE, LISTS = COLUMNS[7:]
+SOURCE, KEY, TEMPERATURE = COLUMNS[7:10]
+# A row again: the last position that it sees; the addresses of its states and inputs, or 0; whether it is context.
+HORIZON, STATES, INPUTS, CONTEXT, LISTS = COLUMNS[10:]
 # A task is one split for consecutive rows: first row * FIRST + number of rows * COUNT + split.
 FIRST, COUNT = 1 << 16, 1 << 8
 CAPACITY = LISTS + MAX_ROWS * (MAX_NODES + SPLITS)
@@ -49,7 +52,8 @@ def describe(segments: Sequence[Segment], block_rows: int, table: NDArray[np.int
     for segment in segments:
         count, data = len(segment.tokens), cast(TorchStorage, segment.storage).data
         tail, positions = np.arange(segment.shared, segment.slots), segment.positions[-count:]
-        end, aligned, common = row + count, positions + 1, None
+        horizons = np.full(count, positions[-1]) if segment.mutual else positions
+        end, aligned, common = row + count, horizons + 1, None
         # A node that is away from its position's slot has all its descendants away from theirs too.
         if segment.positions[-1] != tail[-1]:  # otherwise the tail is one chain
             owners, strays = (segment.visible & (segment.positions != tail)).nonzero()
@@ -62,6 +66,7 @@ def describe(segments: Sequence[Segment], block_rows: int, table: NDArray[np.int
         table[TOKEN + row : TOKEN + end], table[POSITION + row : POSITION + end] = segment.tokens, positions
         table[SLOT + row : SLOT + end], table[ALIGNED + row : ALIGNED + end] = tail[-count:], aligned
         table[STORAGE + row : STORAGE + end], table[SLOTS + row : SLOTS + end] = data.data_ptr(), data.shape[3]
+        table[HORIZON + row : HORIZON + end] = horizons
         tasks += _tasks(row, end, block_rows, max(positions.tolist()), common)
 
         last = output + segment.outputs
@@ -75,6 +80,16 @@ def describe(segments: Sequence[Segment], block_rows: int, table: NDArray[np.int
     # There is always an output, so that every kernel has a program that waits for the kernel before it.
     table[: LENGTH + 1] = row, max(output, 1), listed, listed + len(tasks)
     return row, output
+
+
+def describe_states(segments: Sequence[Segment], table: NDArray[np.int64]) -> None:
+    """The rest, for a network that writes or reads hidden states. Those are float32 tensors on its own device."""
+    for segment, rows in spans(segments):
+        places = np.arange(len(segment.tokens))
+        table[CONTEXT:][rows] = places < segment.context
+        for column, tensor in (STATES, segment.states), (INPUTS, segment.inputs):
+            addresses = 0 if tensor is None else tensor.data_ptr() + 4 * tensor.stride(0) * places
+            table[column:][rows] = addresses * (places < (0 if tensor is None else len(tensor)))
 
 
 def _tasks(first: int, end: int, block_rows: int, deepest: int, common: int | None) -> list[int]:

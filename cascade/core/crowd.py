@@ -1,16 +1,37 @@
-"""Decides whether a batch drafts at all, by racing drafted rounds against plain ones.
+"""The requests that share a round. Whether they draft at all is settled by racing drafted rounds against plain ones.
 
 The tree policy prices passes. In a batch, each request's work on the host adds up as well, and it can cost more than
 the few free rows earn.
 """
 
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
 import numpy as np
+
+from cascade.core.schedule import Work, drive
 
 OPENING = [False] * 10 + [True] * 3  # popped from the end; drafting needs some rounds to learn its costs
 MEMORY, STALE = 0.97, 0.5
 TRIAL = 6  # rounds
 PROBING = 0.015  # the part of the time that trials of the slower way may lose
 LEAST_LOSS = 0.1
+
+
+class Crowd:
+    def __init__(self) -> None:
+        self.size, self.plain = 1, False  # of the current round; and whether it is to go without drafts
+        self._referees = defaultdict[int, Referee](Referee)
+
+    def drive(self, rounds: Sequence[Work[None]], written: Callable[[], list[int]]) -> None:
+        """Run a round of each request. `written` gives the lengths of their answers."""
+        referee, before = self._referees[len(rounds)], written()
+        judged = len(rounds) > 1 and all(before)  # a round that reads a prompt says nothing about drafting
+        self.size, self.plain, start = max(len(rounds), 1), judged and referee.plain, time.perf_counter()
+        drive(rounds)
+        if judged:
+            referee.record(max(sum(written()) - sum(before), 1), time.perf_counter() - start)
 
 
 class Referee:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cascade import Cascade
-from cascade.requests.referee import Referee
+from cascade.core.crowd import Referee
 
 
 def rate(referee, gain, rounds, rng):
