@@ -45,7 +45,7 @@ class AnswerOptions(Options):
     prompts: Files = ()
     text: Files = ()
     raw: bool = False
-    count: int = Field(1000, ge=1, le=10_000_000)  # to train on, at most
+    count: int = Field(1000, ge=1, le=1_000_000)  # to train on, at most
     held_out: int = Field(32, ge=1, le=10_000)
     sampling: SamplingConfig = SamplingConfig()
     batch: int = Field(32, ge=1, le=256)
