@@ -47,16 +47,15 @@ class NgramDraft(Draft):
         self._index, self._recall = SuffixIndex(), Recall()
         self._tail = tuple(request.prompt[-MAX_ORDER:])
         self._width = 0 if self._policy.adaptive else self._policy.width
-        self._resting = False
         self._extend(request.prompt)
 
     def propose(self, stems: list[Node], budget: Budget) -> None:
-        self._resting = self._policy.declines(budget)
-        if not self._resting:
+        self.resting = self._policy.declines(budget)
+        if not self.resting:
             grow_guesses(stems, budget, self._policy, self._candidates, hints=self._request.level > 1)
 
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
-        if not self._resting:
+        if not self.resting:
             self._learn(tokens, scored)
         self._policy.commit(tokens)
         self._tail = (self._tail + tokens)[-MAX_ORDER:]

@@ -88,10 +88,12 @@ class OnePassDraft(Draft):
             yield from self._below.read_prompt(budget, pass_seconds)
 
     def propose(self, stems: list[Node], budget: Budget) -> Work[None]:
-        if not self._buys_pass(stems, budget):
+        self.resting = self._policy.declines(budget)
+        if self.resting or not self._buys_pass(stems, budget):
             self._declined += 1
             self._request.meter.note = f"backed off in {self._declined} rounds"
             yield from self._below.propose(stems, budget) if self._below else ()
+            self.resting &= self._below is None or self._below.resting
             return
         self._logits = yield from self._run(self._target.text[-1])
         if self._below:  # its chances rise where this model agrees, so it is asked for more than would pay alone
@@ -123,7 +125,7 @@ class OnePassDraft(Draft):
 
     def _buys_pass(self, stems: list[Node], budget: Budget) -> bool:
         """To the policy, the pass is one expansion of the stem, whose children are the whole tree."""
-        if not self._fits() or self._policy.declines(budget):
+        if not self._fits():
             return False
         self._policy.begin(stems, budget, drawn=False)
         least, rows = self._drafter.rows(1), self._drafter.rows(self._target.stored - self._read)

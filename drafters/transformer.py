@@ -57,12 +57,14 @@ class TransformerDraft(Draft):
         self._proposals += 1
         if self._room() <= 0:
             self._off = "off: the text has outgrown its context"
-        if self._off or self.policy.declines(budget) or not (yield from self._grow(stems, budget)):
+        self.resting = self.policy.declines(budget)
+        if self._off or self.resting or not (yield from self._grow(stems, budget)):
             self._declined += 1
             self.request.meter.note = (
                 self._off or f"backed off in {self._declined} rounds, where no pass would have paid"
             )
             yield from self.verifier.ask(stems, budget)
+            self.resting &= self.verifier.draft is None or self.verifier.draft.resting
 
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
         self.branching.commit(tokens)
@@ -107,6 +109,7 @@ class TransformerDraft(Draft):
             floor = self.policy.bar / picked[0].chance if picked[0].chance else 1
             budget = self.verifier.budget(len(picked) + max(self.cache.unread - 1, 0), depth, floor)
             yield from self.verifier.ask(stems, budget)
+            self.resting &= self.verifier.draft is None or self.verifier.draft.resting
 
     def _follow(self, leaf: Node, proposed: Node, leaves: dict[Node, Node | None]) -> int:
         """Verify the tree from below, and branch at each node of the accepted path. Returns the levels gained."""

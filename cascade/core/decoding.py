@@ -47,7 +47,8 @@ class Decoding:
     def _step(self) -> Work[None]:
         """The first step has no drafts, so that its token leaves as soon as the prompt is read."""
         verifier, first, self.tree = self.verifier, not self.request.meter.passes, Node()
-        if not first:
+        quiet = self.request.crowd.plain and verifier.draft is not None and verifier.draft.resting
+        if not (first or quiet):
             yield from verifier.ask([self.tree], verifier.budget(1, self.remaining - 1))
         yield from verifier.score([self.tree])
         tokens = []
@@ -56,6 +57,8 @@ class Decoding:
             self.remaining = 0 if self._sink(token, node) else self.remaining - 1
             if not self.remaining:
                 break
+        if quiet:
+            return verifier.commit_quietly(tuple(tokens))
         verifier.commit(tuple(tokens), {})
         if not first:
             verifier.advanced(len(tokens))

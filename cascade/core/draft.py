@@ -91,6 +91,10 @@ class Budget:
 class Draft(ABC):
     """A drafter's state for one request. Methods that return `Work` may be plain methods if they need no model."""
 
+    # Whether its last proposal was declined, by the drafters below too. If so, it is not called for as long as the
+    # batch's rounds stay plain, and then hears of all their tokens in one `commit`, with no logits.
+    resting = False
+
     def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None] | None:
         """Called once the verifier has read the prompt. Its smallest pass takes `pass_seconds`, or 0 if unknown."""
         return None

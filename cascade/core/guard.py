@@ -22,6 +22,10 @@ class GuardedDraft:
         with self._calling():
             self._draft = drafter.start(request)
 
+    @property
+    def resting(self) -> bool:
+        return self._draft.resting
+
     def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None]:
         with self._calling():
             yield from self._draft.read_prompt(budget, pass_seconds) or ()

@@ -68,6 +68,7 @@ class Verifier:
         lent = replace(request, above=self.cache)
         self.draft = below and GuardedDraft(below, lent.below(below.name, stage.model.info.vocabulary))
         self._step_began, self._company = 0.0, 0
+        self._untold: list[int] = []  # committed while the level below was left to rest
 
     def seconds(self) -> NDArray[np.float64]:
         """What the next pass takes, by this request's rows, if the requests that share it each bring as many.
@@ -92,6 +93,9 @@ class Verifier:
     def ask(self, stems: list[Node], budget: Budget) -> Work[None]:
         """Have the level below grow a tree from each stem."""
         self._step_began = time.perf_counter()
+        if self.draft and self._untold:
+            self.draft.commit(tuple(self._untold), {})
+            self._untold = []
         if self.draft and any(len(stem.path) < budget.depth for stem in stems):
             yield from self.draft.propose(stems, budget)
 
@@ -128,6 +132,11 @@ class Verifier:
             self.draft.commit(tokens, {**self.cache.logits, **scored_above})
         self.cache.commit(tokens)
         self._company = 0
+
+    def commit_quietly(self, tokens: Path) -> None:
+        """The level below hears of these only when it is next asked."""
+        self._untold += tokens
+        self.cache.commit(tokens)
 
     def close(self, reusable: bool = True) -> None:
         if reusable and self.cache.stored:

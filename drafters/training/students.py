@@ -118,7 +118,7 @@ class BlockStudent(Student):
             layer |= {f"self_attn.{name}_proj.bias": bias for name, bias in zip("qk", self._near(), strict=True)}
             layer |= {"self_attn.v_proj.bias": torch.zeros(heads), "self_attn.o_proj.bias": torch.zeros(width)}
             weights |= {f"layers.{index}.{name}": weight for name, weight in layer.items()}
-        states = torch.cat([answer.states[answer.start - 1 :] for answer in sample]).float()
+        states = torch.cat([answer.states[answer.start - 1 :].cpu() for answer in sample]).float()
         return weights, {"fc.scale": states.square().mean(0).clamp(min=1e-12).rsqrt()}
 
     def _near(self) -> tuple[Tensor, Tensor]:
@@ -175,7 +175,7 @@ class MedusaStudent(Student):
 class TransformerStudent(Student):
     """Reads the target's answer, so a run of right guesses is just what a chain of its drafts would have."""
 
-    learning_rate = 2e-4
+    learning_rate = 5e-5
 
     def __init__(self, design: Design, workshop: Workshop) -> None:
         super().__init__(design, workshop)

@@ -1,8 +1,12 @@
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
 from cascade import Cascade
 from cascade.core.crowd import Referee
+from drafters.ngram import NgramDraft
+from tests.support.fitted import SAVERS
 
 
 def rate(referee, gain, rounds, rng):
@@ -34,3 +38,22 @@ def test_a_plain_round_rests_adaptive_drafters_and_leaves_fixed_ones(tiny, monke
         llm = Cascade.from_config({"target": tiny(), "drafters": drafters})
         outputs = llm.generate_batch(["abab", "abab"], max_new_tokens=20, min_new_tokens=20)
         assert any(stage.proposed for stage in outputs[0].stats.stages) == drafts
+
+
+@pytest.mark.parametrize("kind", ["transformer", *SAVERS])
+def test_drafters_catch_up_after_resting(tiny, tmp_path, monkeypatch, kind):
+    rounds = []
+    monkeypatch.setattr(Referee, "plain", property(lambda _: len(rounds) % 12 > 3))
+    monkeypatch.setattr(Referee, "record", lambda *_: rounds.append(1))
+    model = SAVERS[kind](tmp_path, tiny()) if kind in SAVERS else tiny()
+    llm = Cascade.from_config({"target": tiny(), "drafters": [{"type": kind, "model": model}, "ngram"]})
+    heard, commit = defaultdict(list), NgramDraft.commit
+    monkeypatch.setattr(NgramDraft, "commit", lambda self, *told: heard[self].append(told[0]) or commit(self, *told))
+    options = {"max_new_tokens": 120, "min_new_tokens": 120}
+    ours = [output.token_ids for output in llm.generate_batch(["ab", "cd"], **options)]
+    assert ours == [Cascade.from_config({"target": tiny()}).generate(p, **options).token_ids for p in ("ab", "cd")]
+    for answer, commits in zip(ours, heard.values(), strict=True):
+        told = [token for tokens in commits for token in tokens]
+        assert told == answer[: len(told)]
+        assert len(told) > 110
+        assert 7 in map(len, commits)

@@ -31,7 +31,10 @@ def with_triton(reference: TorchModel, required: bool) -> Model:
             return model
         reason = f"its logits are off by {error:.0%} of their spread"
     except Exception as failure:  # compilers and drivers raise every kind
-        reason = f"{type(failure).__name__}: {str(failure).strip()[-300:]}"
+        lines = str(failure).strip().splitlines() or [""]  # CUDA's cause comes first, and Triton's last
+        reason = (
+            f"{type(failure).__name__}: {' ... '.join(dict.fromkeys(line[:200] for line in (lines[0], lines[-1])))}"
+        )
     if required:
         raise CascadeError(f"the Triton back end failed for {reference.info.name} ({reason})")
     warnings.warn(f"using the slower torch back end for {reference.info.name}: Triton failed ({reason})", stacklevel=2)

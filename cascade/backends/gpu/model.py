@@ -1,8 +1,9 @@
 """A pass is one CUDA graph, which reads its table from the host's memory and writes its summary there."""
 
+import gc
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import torch
@@ -93,7 +94,8 @@ class TritonModel:
         """Graphs share one pool of memory. That is safe because each one's results are copied before the next runs."""
         self._forward(size, self._table.zero_())  # compiles; with no live rows, it touches no cache
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, torch.cuda.Stream(), capture_error_mode="thread_local"):
+        capturing = torch.cuda.graph(graph, self._pool, torch.cuda.Stream(), capture_error_mode="thread_local")
+        with _without_collection(), capturing:
             logits = self._forward(size, self._staged)
 
         def replay() -> Tensor:
@@ -104,3 +106,15 @@ class TritonModel:
 
     def _on_device(self) -> "torch.cuda.device | nullcontext[None]":
         return torch.cuda.device(self._device) if self._cuda else nullcontext()
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Collecting an old model would destroy its graphs, which CUDA forbids during a capture (pytorch#161037)."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
