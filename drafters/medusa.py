@@ -1,5 +1,7 @@
-"""The `medusa` drafter (arXiv 2401.10774): a residual layer for each slot, between the target's last hidden state and
-its head. The exact core verifies the guesses; Medusa's own "typical acceptance" would change the text."""
+"""The `medusa` drafter: a residual layer for each slot, between the target's last hidden state and its head.
+
+The exact core verifies the guesses. Medusa's own "typical acceptance" would change the text.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

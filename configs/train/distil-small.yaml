@@ -1,4 +1,4 @@
-# Fits the `small` preset's drafter to its target. About eight minutes on two cores.
+# Fits the `small` preset's drafter to its target. About ten minutes on two cores.
 target: HuggingFaceTB/SmolLM2-360M-Instruct
 drafter: {type: transformer, model: HuggingFaceTB/SmolLM2-135M-Instruct}
 answers: {count: 224, sampling: {max_new_tokens: 128}}
