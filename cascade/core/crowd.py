@@ -12,11 +12,12 @@ import numpy as np
 
 from cascade.core.schedule import Work, drive
 
-OPENING = [False] * 10 + [True] * 3  # popped from the end; drafting needs some rounds to learn its costs
+OPENING = [False] * 6 + [True] * 3  # popped from the end; drafting needs some rounds to learn its costs
 MEMORY, STALE = 0.97, 0.5
 TRIAL = 6  # rounds
 PROBING = 0.015  # the part of the time that trials of the slower way may lose
 LEAST_LOSS = 0.1
+HANDICAP = 1.15  # drafted requests end at different times, and the last of them run in a small, slow batch
 
 
 class Crowd:
@@ -54,7 +55,7 @@ class Referee:
         else:
             self._credit += PROBING * seconds
         if not self._trial:
-            rates = totals[:, 0] / totals[:, 1]
+            rates = totals[:, 0] / totals[:, 1] / (HANDICAP, 1)
             self._leader, loser = bool(rates.argmax()), int(rates.argmin())
             loss = max(1 - rates.min() / rates.max(), LEAST_LOSS) * TRIAL * totals[loser, 1] / totals[loser, 2]
             if self._credit > loss:

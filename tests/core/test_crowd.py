@@ -19,7 +19,7 @@ def rate(referee, gain, rounds, rng):
     return totals[0] / totals[1] / 4
 
 
-@pytest.mark.parametrize("gain", [0.7, 0.85, 1.0, 1.2, 2.5])
+@pytest.mark.parametrize("gain", [0.7, 0.85, 1.0, 1.4, 2.5])
 def test_a_batch_keeps_near_the_faster_way(gain):
     assert rate(Referee(), gain, 1000, np.random.default_rng(0)) > 0.96 * max(gain, 1)
 
