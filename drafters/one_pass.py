@@ -70,7 +70,7 @@ class OnePassDraft(Draft):
         self._policy, self._storage, self._read = drafter.policies(), drafter.model.allocate(), 0
         self._calibration = drafter.calibrations[request.sampling.temperature > 0, request.sampling.draws]
         below, request.meter.model = drafter.below, drafter.model.info
-        self._below = below and GuardedDraft(below, request.below(below.name, request.vocabulary))
+        self._below = GuardedDraft(below, request.below(below.name, request.vocabulary)) if below else None
         self._declined = 0
         self._clear()
 

@@ -134,7 +134,8 @@ class ModuleModel:
         ids = torch.tensor([segment.tokens[rows]], device=device)
         given = {key: value for key, value in optional.items() if key in self._accepts}
         given |= {"output_hidden_states": True} if self._taps else {}
-        found = self._module(input_ids=ids, attention_mask=mask, past_key_values=cache, use_cache=True, **given)
+        past_key = "cache" if "cache" in self._accepts else "past_key_values"  # transformers is renaming it
+        found = self._module(input_ids=ids, attention_mask=mask, use_cache=True, **{past_key: cache}, **given)
         if self._taps:
             segment.states[rows] = torch.cat([found.hidden_states[layer + 1][0] for layer in self._taps], 1)
         return [(layer.keys, layer.values) for layer in cache.layers], found.logits[0].float().cpu().numpy()

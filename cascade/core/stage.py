@@ -66,7 +66,7 @@ class Verifier:
         self.cache = stage.resume(request.prompt)
         request.meter.model, below = stage.model.info, below or stage.below
         lent = replace(request, above=self.cache)
-        self.draft = below and GuardedDraft(below, lent.below(below.name, stage.model.info.vocabulary))
+        self.draft = GuardedDraft(below, lent.below(below.name, stage.model.info.vocabulary)) if below else None
         self._step_began, self._company = 0.0, 0
         self._untold: list[int] = []  # committed while the level below was left to rest
 

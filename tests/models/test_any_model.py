@@ -44,6 +44,7 @@ def own_tokens(model, count=30):
 
 
 @pytest.mark.parametrize("family", OTHERS)
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_any_attention_model_is_a_target_and_a_drafter(family):
     model = random_model(family, **OTHERS[family])
     drafter = {"type": "transformer", "model": model, "dtype": "float32", "tree": TREE}
