@@ -10,7 +10,7 @@ from cascade.core.tree import Node, Path
 from cascade.options import Options
 from cascade.plugins import DrafterType
 from cascade.policies.calibration import Calibration, log_odds
-from cascade.policies.guessing import Candidates, grow_guesses
+from cascade.policies.guessing import Candidates, grow_guesses, softmax
 from cascade.policies.options import TreeOptions
 from cascade.workshop import Workshop
 from drafters.tables import TableOptions, open_table
@@ -65,9 +65,8 @@ class NgramDraft(Draft):
         self._drafter.calibration.learn_along(tokens, self._evidence)
         for path, logits in scored.items() if self._drafter.options.recall else ():
             ids, values = logits.top(2 * RECALLED)
-            weights = [math.exp(value) for value in (values[: 2 * RECALLED] - values[0]).tolist()]
-            expected = zip(ids[:RECALLED].tolist(), weights, strict=False)
-            self._recall.remember(self._tail + path, [(token, weight / sum(weights)) for token, weight in expected])
+            expected = softmax(ids[: 2 * RECALLED], values[: 2 * RECALLED])
+            self._recall.remember(self._tail + path, list(expected.items())[:RECALLED])
 
     def _extend(self, tokens: Sequence[int]) -> None:
         self._index.extend(tokens if self._drafter.options.matching else ())
