@@ -1,4 +1,4 @@
-"""What int8 costs a model: perplexity, and how often its top token changes. The text is Python's own documentation."""
+"""What each precision costs a model, against float32. The text is Python's own documentation."""
 
 import argparse
 from pathlib import Path
@@ -6,6 +6,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from cascade.config import ModelConfig
 from cascade.core.cache import Cache
@@ -19,7 +20,7 @@ def log_probabilities(model: Model, window: list[int]) -> torch.Tensor:
     """[WINDOW - 1, vocabulary], for each token but the first."""
     segments = Cache(model, window[:1]).plan([tuple(window[1:-1])])
     rows = [row.all() for segment, _ in segments for row in model.score([segment])]
-    return torch.from_numpy(np.stack(rows)).log_softmax(-1)
+    return torch.from_numpy(np.stack(rows)).double().log_softmax(-1)
 
 
 def main() -> None:
@@ -31,17 +32,17 @@ def main() -> None:
     workshop = Workshop(args.model, Path(), None, True)
     texts = (workshop.target.tokenizer.encode(text, verbose=False)[:WINDOW] for _, text in sorted(topics.items()))
     windows = [window for window in texts if len(window) == WINDOW][: args.windows]
-    first = None
-    for dtype in "auto", "int8":
-        model = workshop.load(ModelConfig(model=args.model, dtype=dtype), "target")
-        losses, tops = [], []
-        for window in windows:
-            rows = log_probabilities(model, window)
-            losses.append(torch.nn.functional.nll_loss(rows, torch.tensor(window[1:])))
-            tops.append(rows.argmax(-1))
-        first = torch.cat(tops) if first is None else first
-        same, perplexity = (torch.cat(tops) == first).float().mean(), torch.stack(losses).mean().exp()
-        print(f"{model.info.dtype:9} perplexity {perplexity:.3f}, same top token {same:.1%} of {len(first)}")
+    ways = {"float32": {"dtype": "float32"}, "ours": {}, "transformers": {"backend": "transformers"}}
+    exact = None
+    for name, way in (ways | {"ours, opt-in": {"dtype": "int8"}}).items():
+        model = Workshop(args.model, Path(), None, True).load(ModelConfig(model=args.model, **way), "target")
+        rows = torch.cat([log_probabilities(model, window) for window in windows])
+        exact = rows if exact is None else exact
+        perplexity = functional.nll_loss(rows, torch.tensor(windows)[:, 1:].flatten()).exp()
+        divergence = functional.kl_div(rows, exact, reduction="batchmean", log_target=True)
+        same = (rows.argmax(-1) == exact.argmax(-1)).float().mean()
+        figures = f"perplexity {perplexity:.3f}, KL {divergence:.1e}, same top token {same:.1%} of {len(rows)}"
+        print(f"{name:13}{model.info.dtype:9} {figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numba
 import numpy as np
 import pytest
-import torch
 from llvmlite import binding, ir
 
 from cascade.backends.cpu import backend, formats, isa, rowwise
@@ -21,8 +20,10 @@ AVX2 = {"avx", "avx2", "fma", "f16c"}
 AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512vl"}
 CPUS = {  # and the instructions for float32, bfloat16 and int8
     "haswell": (X86, AVX2, "vfmadd", "vfmadd", "vpmaddwd"),
-    "alderlake": (X86, AVX2 | {"avxvnni"}, "vfmadd", "vfmadd", "vpdpwssd"),
+    "znver3": (X86, AVX2 | {"vaes"}, "vfmadd", "vpmaddwd", "vpmaddwd"),
+    "alderlake": (X86, AVX2 | {"avxvnni"}, "vfmadd", "vpdpwssd", "vpdpwssd"),
     "skylake-avx512": (X86, AVX512, "zmm", "vfmadd", "vpmaddwd"),
+    "icelake-server": (X86, AVX512 | {"avx512vnni"}, "zmm", "vpdpwssd", "vpdpwssd"),
     "znver5": (X86, AVX512 | {"avx512bf16", "avx512vnni"}, "zmm", "vdpbf16ps", "vpdpwssd"),
     "cortex-a72": (ARM, {"neon"}, "fmla", "fmla", "smull"),
     "neoverse-v1": (ARM, {"neon", "dotprod", "bf16"}, "fmla", "bfdot", "sdot"),
@@ -72,6 +73,7 @@ class PortableInt8Dot(formats.Int8Dot):
     [
         ("znver5", "bfloat16", PortableBFloat16Dot, 0.3),
         ("znver5", "int8", formats.Int8, 0.5),
+        ("icelake-server", "bfloat16", formats.Int16, 0.25),
         ("neoverse-v1", "float32", formats.Format, 1e-4),
         ("neoverse-v1", "int8", PortableInt8Dot, 0.7),
     ],
@@ -91,11 +93,6 @@ def test_the_avx2_kernels_hold_when_numba_is_told_the_cpu_is_haswell():
     command = [sys.executable, "-c", f"{check}; sys.exit(pytest.main(['-q', *{tests}]))"]
     run = subprocess.run(command, env=os.environ | named, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-
-
-def test_int8_sums_cannot_overflow():
-    packed = backend.CpuBackend("int8", isa.host(), 1).matrix([torch.ones(4, 30000)])
-    assert 100 < packed.levels * 127 * 30000 < 2**31
 
 
 def test_exp_is_accurate_to_float32():

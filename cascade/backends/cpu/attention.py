@@ -130,14 +130,15 @@ def attend(step_address: int, pass_address: int, task: int, scratch: int) -> Non
     queries = step.source + ((head * sizes.rows + block.first_row) * group + block.first) * sizes.query_pitch
     keys, key_pitch = keys + start * sizes.padded_head * item, sizes.padded_head * panel * item
     call_product(
-        step.product, (keys, key_pitch, panels, size, queries, sizes.query_pitch, block.queries, scores, pitch)
+        step.product, (keys, key_pitch, panels, size, size, queries, sizes.query_pitch, block.queries, scores, pitch)
     )
     for query in range(block.queries):
         hide(floats(scores + query * pitch), block, (block.first + query) // group, start, end, step.window)
         factors[query] = weigh(floats(scores + query * pitch), end - start)
+    slots = end - start
     values, value_pitch, panels = values + start * panel * item, row.capacity * panel * item, sizes.padded_head // panel
     call_product(
-        step.product, (values, value_pitch, panels, end - start, scores, pitch, block.queries, mixed, head_bytes)
+        step.product, (values, value_pitch, panels, slots, slots, scores, pitch, block.queries, mixed, head_bytes)
     )
 
     for query in range(block.queries):

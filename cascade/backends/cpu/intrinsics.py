@@ -6,11 +6,11 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from cascade.backends.cpu import records
-from cascade.backends.cpu.formats import F32, I16, I32, call
+from cascade.backends.cpu.vectors import F32, I16, I32, call
 
 int64, float32 = types.int64, types.float32
 
@@ -51,6 +51,7 @@ to_half = _operation(types.int16(float32), lambda build, x: build.bitcast(build.
 from_half = _operation(float32(types.int16), lambda build, x: build.fpext(build.bitcast(x, ir.HalfType()), F32))
 fma = _operation(float32(float32, float32, float32), lambda build, *x: call(build, "llvm.fma.f32", F32, *x))
 nearest = _operation(types.int32(float32), lambda build, x: build.fptosi(call(build, "llvm.rint.f32", F32, x), I32))
+trailing_zeros = _operation(int64(int64), lambda build, x: build.cttz(x, cgutils.true_bit))
 
 # These two let LLVM vectorise a reduction, and nothing else. A sum is then grouped by its loop's length alone.
 add_freely = _operation(float32(float32, float32), lambda build, x, y: build.fadd(x, y, flags=["reassoc"]))
@@ -75,10 +76,10 @@ def _call(build: ir.IRBuilder, address: ir.Value, packed: ir.Value) -> ir.Value:
     return address
 
 
-increment = _operation(
-    int64(int64), lambda build, at: build.atomic_rmw("add", _counter(build, at), at.type(1), "acq_rel")
+increase = _operation(
+    int64(int64, int64), lambda build, at, by: build.atomic_rmw("add", _counter(build, at), by, "acq_rel")
 )
 read_counter = _operation(int64(int64), lambda build, at: build.load_atomic(_counter(build, at), "acquire", 8))
 give_way = _operation(types.int32(int64), _give_way)
 call_kernel = _operation(int64(int64, types.UniTuple(int64, 4)), _call)
-call_product = _operation(int64(int64, types.UniTuple(int64, 9)), _call)
+call_product = _operation(int64(int64, types.UniTuple(int64, 10)), _call)

@@ -18,6 +18,7 @@ class Isa:
     bfloat16_dot: str | None = None
     int16_dot: str | None = None
     int8_dot: str | None = None
+    quick_int16: bool = False  # whether `int16_dot` issues as often as a float32 multiply-add, with twice its products
 
     @property
     def panel(self) -> int:
@@ -36,10 +37,12 @@ def select(triple: str, features: Set[str]) -> Isa | None:
         return Isa("neon", 4, 4, 6, bfloat16, int8_dot=given("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8"))
     if {"avx512f", "avx512bw"} <= features:
         int16 = given("avx512vnni", "llvm.x86.avx512.vpdpwssd.512") or "llvm.x86.avx512.pmaddw.d.512"
-        return Isa("avx512", 16, 2, 12, given("avx512bf16", "llvm.x86.avx512bf16.dpbf16ps.512"), int16)
+        bfloat16 = given("avx512bf16", "llvm.x86.avx512bf16.dpbf16ps.512")
+        return Isa("avx512", 16, 2, 12, bfloat16, int16, quick_int16="avx512vnni" in features)
     if {"avx2", "fma", "f16c"} <= features:
         int16 = given("avxvnni", "llvm.x86.avx512.vpdpwssd.256") or "llvm.x86.avx2.pmadd.wd"
-        return Isa("avx2", 8, 2, 6, int16_dot=int16)
+        # VAES marks Zen 3, the first Zen with two pipes for `vpmaddwd`.
+        return Isa("avx2", 8, 2, 6, int16_dot=int16, quick_int16=bool({"avxvnni", "vaes"} & features))
     return None
 
 

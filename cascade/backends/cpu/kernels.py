@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from functools import cache
 
-from cascade.backends.cpu import attention, linear, rowwise, team
+from cascade.backends.cpu import attention, interleave, linear, rowwise, strays, team, whole
 from cascade.backends.cpu.compiler import Kernel, compile_kernel
 from cascade.backends.cpu.formats import Format
 from cascade.backends.cpu.tile import product_kernel
 from cascade.progress import progress_bar
 
-GENERAL = team.work, rowwise.embed, rowwise.transform, linear.linear, attention.store, attention.attend
+GENERAL = (  # in the order of `Kernels`
+    *(team.work, rowwise.embed, rowwise.transform, linear.linear, attention.store, attention.attend),
+    *(strays.lay_out, whole.split, interleave.interleave),
+)
 _compile_once = cache(compile_kernel)
 
 
@@ -25,6 +28,9 @@ class Kernels:
     linear: Kernel
     store: Kernel
     attend: Kernel
+    lay_out: Kernel
+    split: Kernel
+    interleave: Kernel
 
 
 def load_kernels(weights: Format, cache: Format, progress: bool) -> Kernels:

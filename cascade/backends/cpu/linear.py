@@ -1,33 +1,43 @@
-"""The kernel for a linear layer: a share of the panels, then scales, bias and residual while they are in cache."""
+"""The kernel for a linear layer: a few panels at a time, then units, bias and residual while they are in cache."""
 
-from numpy import float32
+from typing import Any
 
-from cascade.backends.cpu.intrinsics import call_product, floats, int32s, int64s, step_at
+from cascade.backends.cpu.compiler import helper
+from cascade.backends.cpu.intrinsics import call_product, floats, int64s, step_at
+from cascade.backends.cpu.strays import add_strays
+from cascade.backends.cpu.tile import WIDEST
 
 
-def linear(step_address: int, pass_address: int, task: int, scratch: int) -> None:
-    step = step_at(step_address)
-    rows, panels = int64s(pass_address)[step.count], (step.width + step.panel - 1) // step.panel
-    groups = (panels + 3) // 4  # whole groups of four suit the widest tile
-    first, last = 4 * (task * groups // step.tasks), min(panels, 4 * ((task + 1) * groups // step.tasks))
-    offset, width = 4 * first * step.panel, min(step.width, last * step.panel) - first * step.panel
-    weights, sink = step.weights + first * step.panel_pitch, step.sink + offset
-    source, source_pitch, sink_pitch = step.source, step.source_pitch, step.sink_pitch
-    call_product(
-        step.product,
-        (weights, step.panel_pitch, last - first, step.steps, source, source_pitch, rows, sink, sink_pitch),
-    )
-    scales, bias = floats(step.scales + offset), floats(step.bias + offset)
+@helper
+def finish(step: Any, first: int, width: int, rows: int) -> None:
+    bias = floats(step.bias + 4 * first)
     for row in range(rows):
-        y = floats(sink + row * sink_pitch)
-        if step.scales:
-            sums, unit = int32s(sink + row * sink_pitch), floats(source + (row + 1) * source_pitch)[-1]
-            for i in range(width):
-                y[i] = float32(sums[i]) * (unit * scales[i])
+        y = floats(step.sink + row * step.sink_pitch + 4 * first)
         if step.bias:
             for i in range(width):
                 y[i] += bias[i]
         if step.onto:
-            onto = floats(step.onto + row * step.onto_pitch + offset)
+            onto = floats(step.onto + row * step.onto_pitch + 4 * first)
             for i in range(width):
                 onto[i] += y[i]
+
+
+def linear(step_address: int, pass_address: int, task: int, scratch: int) -> None:
+    step = step_at(step_address)
+    rows, pitch, group = int64s(pass_address)[step.count], step.panel_pitch, WIDEST * step.panel
+    groups = (step.width + group - 1) // group
+    for index in range(task * groups // step.tasks, (task + 1) * groups // step.tasks):
+        first, weights = index * group, step.weights + index * WIDEST * pitch
+        width, sink = min(group, step.width - first), step.sink + 4 * first
+        sizes = (width + step.panel - 1) // step.panel, step.steps, step.piece
+        call_product(
+            step.product, (weights, pitch, *sizes, step.source, step.source_pitch, rows, sink, step.sink_pitch)
+        )
+        units = floats(step.units + 4 * first)
+        for row in range(rows if step.units else 0):
+            y = floats(sink + row * step.sink_pitch)
+            for i in range(width):
+                y[i] *= units[i]
+        if step.strays:
+            add_strays(step, first, width, rows, scratch)
+        finish(step, first, width, rows)

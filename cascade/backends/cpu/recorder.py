@@ -1,5 +1,6 @@
 """The operations, as steps for the kernels to run later."""
 
+import math
 import weakref
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,15 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cascade.backends.cpu.compiler import Kernel
-from cascade.backends.cpu.formats import Element
+from cascade.backends.cpu.formats import RUN, Element
 from cascade.backends.cpu.kernels import Kernels
 from cascade.backends.cpu.memory import address, aligned, round_up
+from cascade.backends.cpu.packing import Packed
 from cascade.backends.cpu.records import PAD, STEP, Count, Function
+from cascade.backends.cpu.strays import LANES
+from cascade.backends.cpu.tile import WIDEST
 from cascade.models.ops import Activation, Attention, Norm, Shape
 
 Step = dict[str, float]
 Vector = NDArray[np.float32]
 TASK_BYTES = 512 << 10  # of weights; a smaller task would spend too long getting its prefetch going
+PIECE_BYTES = 96 << 10  # of a panel: one piece, the next and the inputs fit in the second-level cache
 MOST_TASKS = 16  # for each thread
 
 
@@ -25,16 +30,6 @@ class Table:
     data: NDArray[np.uint8]
     width: int
     element: Element
-
-
-@dataclass(frozen=True)
-class Packed:
-    data: NDArray[np.uint8]
-    outputs: int
-    steps: int
-    bias: Vector | None
-    scales: Vector | None  # for int8: the value of one unit of each output's weights
-    levels: int  # for int8: the largest whole number that an input may be scaled to
 
 
 @dataclass(eq=False)
@@ -54,7 +49,7 @@ class Recorder:
         self.steps: list[Step] = []
         self.buffers: list[NDArray[np.uint8]] = []
         self.query_pitch = round_up(4 * shape.head_size, PAD)
-        self.widest = 0
+        self.widest = LANES[-1] * WIDEST * kernels.weights.isa.panel  # the most floats that a step needs in scratch
         self.kept: list[Vector] = []  # [max_rows, width] each, like `given`
         self.given: list[Vector] = []
         self._free: dict[int, list[int]] = defaultdict(list)
@@ -94,8 +89,12 @@ class Recorder:
         if form.operand != Element.FLOAT32:
             step = x.open_step or (x := self._transform(x, Function.COPY, x.width)).open_step
             assert step is not None
-            step.update(element=form.operand, levels=matrix.levels)
-        y = self._rows(matrix.outputs, x.count)
+            step.update(element=form.operand, longest=min(matrix.longest, step.get("longest", math.inf)))
+        y, by_input = self._rows(matrix.outputs, x.count), None
+        if matrix.strays is not None:
+            by_input = self._rows(x.width, x.count)
+            self._add(self.kernels.lay_out, x, by_input, tasks=-(-x.width // RUN), steps=matrix.steps)
+        pieces = 1 << (matrix.steps * form.step_bytes // PIECE_BYTES).bit_length()
         shares = min(max(matrix.data.nbytes // (TASK_BYTES * self.threads), 1), MOST_TASKS)
         self._add(
             self.kernels.linear,
@@ -107,8 +106,13 @@ class Recorder:
             panel=form.isa.panel,
             panel_pitch=matrix.steps * form.step_bytes,
             steps=matrix.steps,
-            scales=address(matrix.scales),
+            piece=round_up(-(-matrix.steps // pieces), RUN),
+            units=address(matrix.units),
             bias=address(matrix.bias),
+            strays=address(matrix.strays),
+            stray_starts=address(matrix.stray_starts),
+            by_input=by_input.address if by_input else 0,
+            inputs=x.width,
             onto=onto.address if onto else 0,
             onto_pitch=onto.pitch if onto else 0,
         )

@@ -34,10 +34,10 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
 # One step of a recorded pass. It runs as `tasks` calls of `kernel`, or if that is 0, as one for each of `count`.
 STEP = _record(
     "kernel tasks count source source_pitch sink sink_pitch width weights bias element"
-    " function gated levels"  # row-wise steps
-    " product panel panel_pitch steps scales onto onto_pitch"  # products
+    " function gated"  # row-wise steps
+    " product panel panel_pitch steps piece units onto onto_pitch strays stray_starts by_input inputs"  # products
     " layer window key_weights",  # attention
-    "epsilon scale",
+    "epsilon scale longest",
 )
 
 # One pass, with the sizes of the model that every layer shares.
@@ -54,4 +54,4 @@ ROW = _record("token position slot storage capacity context")
 BLOCK = _record("first queries first_row shared tail first_slot visible positions mutual")
 
 BLOCK_QUERIES = 24
-PAD = 64  # ends every row of a buffer: it holds an int8 operand's scale, and keeps rows out of each other's cache sets
+PAD = 64  # ends every row of a buffer, to keep rows out of each other's cache sets

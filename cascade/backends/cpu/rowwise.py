@@ -5,10 +5,10 @@ Every kernel takes the addresses of its step and its pass, its task's number, an
 
 import math
 
-from numpy import float32, int16
+from numpy import float32, int16, maximum
 
 from cascade.backends.cpu.compiler import helper
-from cascade.backends.cpu.formats import Element
+from cascade.backends.cpu.formats import RUN, Element
 from cascade.backends.cpu.intrinsics import (
     add_freely,
     bits_of,
@@ -65,20 +65,23 @@ def narrow(source: int, sink: int, width: int, element: int) -> None:
 
 
 @helper
-def to_integers(source: int, sink: int, width: int, element: int, levels: int) -> float32:
-    """Store a row as whole numbers up to `levels`, and return the value of one."""
-    x, shorts, chars = floats(source), int16s(sink), int8s(sink)
-    peak = float32(1e-30)
-    for i in range(width):
-        peak = larger(peak, abs(x[i]))
-    factor = float32(levels) / peak
-    if element == Element.INT16:
-        for i in range(width):
-            shorts[i] = nearest(x[i] * factor)
-    else:
-        for i in range(width):
-            chars[i] = nearest(x[i] * factor)
-    return peak / float32(levels)
+def to_whole(source: int, sink: int, width: int, element: int, longest: float32) -> None:
+    """Store a row as whole numbers, followed by the unit of each run. No run's Euclidean length is over `longest`."""
+    size, top = (2, 32767) if element == Element.INT16 else (1, 127)
+    units = floats(sink + (size * width + 3) // 4 * 4)
+    for first in range(0, width, RUN):
+        x, count = floats(source + 4 * first), min(RUN, width - first)
+        peak, squares = float32(1e-30), float32(0)
+        for i in range(count):
+            peak, squares = larger(peak, abs(x[i])), add_freely(squares, x[i] * x[i])
+        unit = units[first // RUN] = maximum(float32(math.sqrt(squares)) / longest, peak / float32(top))  # keeps a NaN
+        factor, shorts, chars = float32(1) / unit, int16s(sink + 2 * first), int8s(sink + first)
+        if element == Element.INT16:
+            for i in range(count):
+                shorts[i] = nearest(x[i] * factor)
+        else:
+            for i in range(count):
+                chars[i] = nearest(x[i] * factor)
 
 
 @helper
@@ -137,7 +140,7 @@ def transform(step_address: int, pass_address: int, row: int, scratch: int) -> N
         activate(source, scratch, step.width, step.function, step.gated)
         source = scratch
     if step.element >= Element.INT16:
-        floats(sink + step.sink_pitch)[-1] = to_integers(source, sink, step.width, step.element, step.levels)
+        to_whole(source, sink, step.width, step.element, step.longest)
     else:
         narrow(source, sink, step.width, step.element)
         if step.element == Element.BFLOAT16:
