@@ -22,9 +22,10 @@ class Drawn(NamedTuple):
 class Logits:
     """A row of logits that remembers its best entries."""
 
-    def __init__(self, values: Scores) -> None:
+    def __init__(self, values: Scores, best: tuple[Ids, Scores] | None = None) -> None:
+        """`best` is what `top` would give for some count, if that is known already."""
         self._values = values
-        self._best: tuple[Ids, Scores] = np.empty(0, np.int64), values[:0]
+        self._best = best or (np.empty(0, np.int64), values[:0])
 
     def __len__(self) -> int:
         return len(self._values)

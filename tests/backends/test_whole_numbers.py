@@ -1,45 +1,20 @@
 """Products in whole numbers lose no weight, never overflow, and round their inputs less than bfloat16 does."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from cascade.backends.cpu import isa
-from cascade.backends.cpu.backend import CpuBackend
 from cascade.backends.cpu.whole import MOST_INPUTS
-from cascade.core.cache import Cache
 from cascade.errors import CascadeError
-from cascade.models.ops import Shape
+from tests.support.layer import backend, layer_logits
 
 pytestmark = pytest.mark.skipif(not isa.host(), reason="needs a CPU with vectors")
 
 
-class OneLayer:
-    """A network whose tokens are rows of inputs, and whose logits are their product with a matrix."""
-
-    inputs = 0
-
-    def __init__(self, keeper, weight, x):
-        self.shape = Shape(layers=1, heads=1, kv_heads=1, head_size=2, vocabulary=len(x), context=len(x), rotary=None)
-        self.table, self.matrix = CpuBackend("float32", isa.host(), 1).table(x), keeper.matrix([weight])
-
-    def forward(self, ops):
-        return ops.linear(ops.outputs(ops.embed(self.table, None)), self.matrix)
-
-
-def backend(dtype="bfloat16"):
-    keeper = CpuBackend(dtype, replace(isa.host(), bfloat16_dot=None, quick_int16=True), 2)
-    assert keeper.kernels.weights.whole
-    return keeper
-
-
 def multiply(weight, x, dtype="bfloat16"):
-    keeper = backend(dtype)
-    model = keeper.bind("layer", OneLayer(keeper, weight, x))
-    segment, _ = next(Cache(model, [0]).plan([tuple(range(1, len(x)))]))
-    return torch.from_numpy(np.stack([row.all() for row in model.score([segment])]))
+    return torch.from_numpy(np.stack([row.all() for row in layer_logits(weight, x, dtype)]))
 
 
 def unpacked(keeper, weight):

@@ -10,7 +10,7 @@ values.
 
 from typing import Any
 
-from numpy import float32
+from numpy import float32, rint
 
 from cascade.backends.cpu.compiler import helper
 from cascade.backends.cpu.intrinsics import (
@@ -27,7 +27,7 @@ from cascade.backends.cpu.intrinsics import (
     step_at,
 )
 from cascade.backends.cpu.records import BLOCK, BLOCK_QUERIES, PAD
-from cascade.backends.cpu.rowwise import ROW_BYTES, copy, exp, narrow, normalise
+from cascade.backends.cpu.rowwise import ROW_BYTES, copy, exp2, narrow, normalise
 
 BLOCK_BYTES = BLOCK.itemsize
 HIDDEN = -3e38
@@ -99,15 +99,15 @@ def hide(scores: Any, block: Any, row: int, start: int, end: int, window: int) -
 
 @helper
 def weigh(scores: Any, count: int) -> float32:
-    """Turn scores into softmax weights, and return one over their sum."""
+    """Turn scores, in powers of two, into softmax weights, and return one over their sum."""
     best = float32(HIDDEN)
     for i in range(count):
         best = larger(best, scores[i])
-    total = 0
     for i in range(count):
-        weight = nearest(exp(scores[i] - best) * float32(UNIT))
-        scores[i] = float32(weight)
-        total += weight
+        scores[i] = rint(exp2(scores[i] - best) * float32(UNIT))
+    total = 0
+    for i in range(count):  # in the loop above, this 64-bit sum would halve the lanes
+        total += nearest(scores[i])
     return float32(1 / total)
 
 

@@ -44,6 +44,7 @@ int32s = _pointer(types.CPointer(types.int32), I32)
 int16s = _pointer(types.CPointer(types.int16), I16)
 int8s = _pointer(types.CPointer(types.int8), ir.IntType(8))
 step_at, pass_at, row_at, block_at = map(_record, (records.STEP, records.PASS, records.ROW, records.BLOCK))
+ranking_at = _record(records.RANKING)
 
 bits_of = _operation(types.int32(float32), lambda build, x: build.bitcast(x, I32))
 from_bits = _operation(float32(types.int32), lambda build, x: build.bitcast(x, F32))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from cascade.backends.cpu import attention, interleave, linear, rowwise, strays, team, whole
+from cascade.backends.cpu import attention, interleave, linear, ranking, rowwise, strays, team, whole
 from cascade.backends.cpu.compiler import Kernel, compile_kernel
 from cascade.backends.cpu.formats import Format
 from cascade.backends.cpu.tile import product_kernel
@@ -11,7 +11,7 @@ from cascade.progress import progress_bar
 
 GENERAL = (  # in the order of `Kernels`
     *(team.work, rowwise.embed, rowwise.transform, linear.linear, attention.store, attention.attend),
-    *(strays.lay_out, whole.split, interleave.interleave),
+    *(ranking.rank, strays.lay_out, whole.split, interleave.interleave),
 )
 _compile_once = cache(compile_kernel)
 
@@ -28,6 +28,7 @@ class Kernels:
     linear: Kernel
     store: Kernel
     attend: Kernel
+    rank: Kernel
     lay_out: Kernel
     split: Kernel
     interleave: Kernel

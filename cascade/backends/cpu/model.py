@@ -13,7 +13,7 @@ from cascade.backends.cpu.formats import Format
 from cascade.backends.cpu.kernels import Kernels
 from cascade.backends.cpu.memory import address, aligned, round_up
 from cascade.backends.cpu.recorder import Recorder
-from cascade.backends.cpu.records import BLOCK, BLOCK_QUERIES, PAD, PASS, ROW
+from cascade.backends.cpu.records import BLOCK, BLOCK_QUERIES, PAD, PASS, RANKING, ROW
 from cascade.backends.cpu.team import Team
 from cascade.core.logits import Logits
 from cascade.core.model import ModelInfo, Segment
@@ -62,7 +62,7 @@ class CpuModel:
         shape, form = network.shape, kernels.cache
         self._recorder = Recorder(shape, kernels, threads, info.max_rows)
         self._logits = network.forward(self._recorder)
-        self._steps = self._recorder.program()
+        self._steps = self._recorder.program(self._logits)
         self._turns = aligned(4 * info.max_rows * shape.head_size)
         self._padded_head = round_up(shape.head_size, form.isa.panel)
         rotary = shape.rotary
@@ -86,14 +86,17 @@ class CpuModel:
         counts = len(rows), len(outputs), len(blocks) * self._network.shape.kv_heads
         sizes = np.array([(*counts, address(rows), address(outputs), address(blocks), *self._constants)], PASS)
         logits = np.empty((len(outputs), self._logits.pitch // 4), np.float32)
+        rankings = np.empty(len(outputs), RANKING)
         slots = max(segment.slots for segment in segments) + 2 * PAD
         scratch = 4 * max(self._recorder.widest, BLOCK_QUERIES * (slots + self._padded_head))
         with self._lock:
-            self._steps[-1]["sink"] = address(logits)
+            self._steps["sink"][-2:], self._steps["source"][-1] = (address(logits), address(rankings)), address(logits)
             self._give(segments)
             self._team.run(self._steps, sizes, scratch)
             self._hand_back(segments)
-        return [Logits(row) for row in logits[:, : self._logits.width]]
+        ranked = zip(rankings["sure"].tolist(), rankings["ids"], rankings["values"], strict=True)
+        best = ((ids[:sure], values[:sure]) for sure, ids, values in ranked)
+        return list(map(Logits, logits[:, : self._logits.width], best))
 
     def _give(self, segments: Sequence[Segment]) -> None:
         """The copies are NumPy's: torch's threads would go on spinning on the cores that the pass needs."""

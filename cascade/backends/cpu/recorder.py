@@ -14,6 +14,7 @@ from cascade.backends.cpu.kernels import Kernels
 from cascade.backends.cpu.memory import address, aligned, round_up
 from cascade.backends.cpu.packing import Packed
 from cascade.backends.cpu.records import PAD, STEP, Count, Function
+from cascade.backends.cpu.rowwise import LOG2_E
 from cascade.backends.cpu.strays import LANES
 from cascade.backends.cpu.tile import WIDEST
 from cascade.models.ops import Activation, Attention, Norm, Shape
@@ -54,7 +55,9 @@ class Recorder:
         self.given: list[Vector] = []
         self._free: dict[int, list[int]] = defaultdict(list)
 
-    def program(self) -> NDArray[np.void]:
+    def program(self, logits: Rows) -> NDArray[np.void]:
+        """All the steps, and one more that ranks the logits. Each pass gives the last two their own addresses."""
+        self._add(self.kernels.rank, logits, logits)
         return np.array([tuple(step.get(name, 0) for name in STEP.names or ()) for step in self.steps], STEP)
 
     def embed(self, tokens: Table, positions: Table | None) -> Rows:
@@ -127,7 +130,7 @@ class Recorder:
             layer["weights"] = address(attention.query_norm.weight)
             layer["key_weights"] = address(attention.key_norm.weight)
             layer["epsilon"] = attention.query_norm.epsilon
-        self._add(kernels.store, qkv, queries, tasks=shape.kv_heads, scale=attention.scale, **layer)
+        self._add(kernels.store, qkv, queries, tasks=shape.kv_heads, scale=attention.scale * LOG2_E, **layer)
         self._add(kernels.attend, queries, y, count=Count.BLOCKS, product=kernels.cache_product.address, **layer)
         return y
 

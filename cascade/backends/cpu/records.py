@@ -53,5 +53,9 @@ ROW = _record("token position slot storage capacity context")
 # Consecutive queries of one segment, counted as row * group + head within the group; each KV head attends them at once.
 BLOCK = _record("first queries first_row shared tail first_slot visible positions mutual")
 
+# A row's best logits: best first, and then by id. No logit that is left out is as good as any of the first `sure`.
+RANKED = 65
+RANKING = np.dtype([("sure", np.int64), ("ids", np.int64, RANKED), ("values", np.float32, RANKED)], align=True)
+
 BLOCK_QUERIES = 24
 PAD = 64  # ends every row of a buffer, to keep rows out of each other's cache sets

@@ -5,7 +5,7 @@ Every kernel takes the addresses of its step and its pass, its task's number, an
 
 import math
 
-from numpy import float32, int16, maximum
+from numpy import float32, int16, maximum, rint
 
 from cascade.backends.cpu.compiler import helper
 from cascade.backends.cpu.formats import RUN, Element
@@ -30,16 +30,18 @@ from cascade.backends.cpu.records import ROW, Function
 
 ROW_BYTES = ROW.itemsize
 LARGEST_HALF = 65504
+LOG2_E = 1 / math.log(2)
+SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(6, -1, -1))  # Taylor's, of 2**x
 
 
 @helper
-def exp(x: float32) -> float32:
-    """e**x to about one unit in the last place, in a form that LLVM vectorises."""
-    x = -larger(-larger(x, -87), -87)
-    power = nearest(x * float32(1 / math.log(2)))
-    rest = fma(power, 2.1219444005e-4, fma(power, -0.693359375, x))  # ln 2, split so that the first product is exact
-    series = fma(fma(fma(fma(fma(rest, 1 / 5040, 1 / 720), rest, 1 / 120), rest, 1 / 24), rest, 1 / 6), rest, 0.5)
-    return float32(fma(fma(series, rest, 1), rest, 1) * from_bits((power + 127) << 23))
+def exp2(x: float32) -> float32:
+    """2**x to about two units in the last place, in a form that LLVM vectorises."""
+    x = -larger(-larger(x, -126), -126)
+    rest, series = x - rint(x), float32(SERIES[0])
+    for power in range(1, len(SERIES)):
+        series = fma(series, rest, SERIES[power])
+    return float32(series * from_bits((nearest(x) + 127) << 23))
 
 
 @helper
@@ -107,10 +109,11 @@ def activate(source: int, sink: int, width: int, function: int, gated: int) -> N
     x, y, one = floats(source), floats(sink), float32(1)
     if function == Function.SILU:
         for i in range(width):
-            y[i] = x[i] / (one + exp(-x[i]))
+            y[i] = x[i] / (one + exp2(float32(-LOG2_E) * x[i]))
     elif function == Function.GELU_TANH:  # (1 + tanh u) / 2 is the logistic function of 2u
         for i in range(width):
-            y[i] = x[i] / (one + exp(float32(-math.sqrt(8 / math.pi)) * x[i] * fma(x[i] * x[i], 0.044715, 1)))
+            power = float32(-LOG2_E * math.sqrt(8 / math.pi)) * x[i] * fma(x[i] * x[i], 0.044715, 1)
+            y[i] = x[i] / (one + exp2(power))
     elif function == Function.GELU:
         for i in range(width):
             y[i] = x[i] * (1 + math.erf(x[i] / math.sqrt(2))) / 2
