@@ -1,6 +1,7 @@
 """Finds and loads what a config names."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ class Workshop:
 
     @property
     def loaded(self) -> list[Model]:
-        return list(self._models.values())
+        """One model for each set of weights."""
+        return [model for model in self._models.values() if not isinstance(model, TappedModel)]
 
     def beside(self, target: str, folder: Path, threads: int | None) -> "Workshop":
         """A workshop for another config."""
@@ -49,22 +51,25 @@ class Workshop:
     def load(self, config: ModelConfig, role: Role = "drafter", taps: tuple[int, ...] = ()) -> Model:
         """With `taps`, its caches also hold the outputs of those layers."""
         source = self.source(config.model)
-        key = source, config.dtype, config.device, config.backend, role, self.threads
-        if key not in self._models:
-            self._models[key] = load_model(source, config, role, self.threads, self.progress)
-        model = self._models[key]
-        return TappedModel(model, taps, source.config.get_text_config().hidden_size) if taps else model
+        model = self._once(config, role, lambda: load_model(source, config, role, self.threads, self.progress))
+        if not taps:
+            return model
+        width = source.config.get_text_config().hidden_size
+        return self._once(config, (role, taps), lambda: TappedModel(model, taps, width))
 
     def load_network(self, config: ModelConfig, read: Callable[[Tensors, Keeper], Network]) -> Model:
         """A drafter's own kind of network, on the back end that the config asks for. It may borrow from the target."""
         source = self.source(config.model)
-        key = source, config.dtype, config.device, config.backend, self.target, self.threads
-        if key not in self._models:
-            device = choose_device(config, source)
-            self._models[key] = load_network(source, read, config, device, "drafter", self.threads, self.progress)
-        return self._models[key]
+        load = partial(load_network, source, read, config, choose_device(config, source), "drafter")
+        return self._once(config, self.target, lambda: load(self.threads, self.progress))
 
     def load_drafter(self, config: ModelConfig) -> Model:
         """The model, taking and giving the target's token ids. One with no tokenizer is taken to share the target's."""
         model, ours, theirs = self.load(config), self.source(config.model).tokenizer, self.target.tokenizer
         return model if ours is None or same_ids(ours, theirs) else TranslatedModel(model, ours, theirs)
+
+    def _once(self, config: ModelConfig, use: object, load: Callable[[], Model]) -> Model:
+        key = self.source(config.model), config.dtype, config.device, config.backend, use, self.threads
+        if key not in self._models:
+            self._models[key] = load()
+        return self._models[key]

@@ -54,9 +54,8 @@ class Learner:
     @torch.no_grad()
     def examine(self, answer: Answer) -> tuple[float, int]:
         """The loss over all of an answer's blocks, and the target's passes with a chain of the student's guesses."""
-        parts = torch.arange(answer.blocks).split(
-            self.recipe.batch * self.recipe.anchors if self.student.taps else answer.blocks
-        )
+        size = answer.blocks if self.student.packs_every_block else self.recipe.batch * self.recipe.anchors
+        parts = torch.arange(answer.blocks).split(size)
         marks = Marks(*map(torch.cat, zip(*(self._marks([answer], [part]) for part in parts), strict=True)))
         return losses.total(marks, self.recipe.loss).item(), losses.passes(marks)
 

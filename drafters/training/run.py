@@ -4,32 +4,23 @@ import json
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from cascade.errors import CascadeError
 from cascade.models.checkpoint import WEIGHTS
 from cascade.safety import replacing, require_writable, write_text
 from drafters.training.files import read_facts, read_tensors, write_tensors
+from drafters.training.history import Examination, draw_history
 
 VERSION = 1
 CHECKPOINT, RECORD, PLOT = "checkpoint.safetensors", "training.json", "loss.png"
 MODEL_FILES = "config.json", "tokenizer.json"
 SAVE_SECONDS, SAVING_SHARE = 30, 0.03
-
-
-@dataclass(frozen=True)
-class Examination:
-    """On the held-out answers."""
-
-    step: int
-    loss: float
-    tokens_per_pass: float  # with a chain of the drafter's first choices
 
 
 class Run:
@@ -75,21 +66,7 @@ class Run:
     def publish(self) -> None:
         """The history so far, as data and as a plot."""
         write_text(self.folder / RECORD, json.dumps({**self._facts(), "recipe": self._recipe}) + "\n")
-        figure, steps = Figure((9, 3.2), layout="constrained"), [entry.step for entry in self.examinations]
-        loss, length = figure.subplots(1, 2)
-        loss.plot([step for step, _ in self.losses], [value for _, value in self.losses], label="training")
-        loss.plot(steps, [entry.loss for entry in self.examinations], "o-", label="held out")
-        loss.set(xlabel="step", ylabel="loss")
-        if len(self.examinations) > 1:  # the loss of random weights would flatten the rest
-            later = [value for _, value in self.losses[len(self.losses) // 20 :]]
-            later += [entry.loss for entry in self.examinations[1:]]
-            margin = 0.1 * (max(later) - min(later)) + 0.01
-            loss.set_ylim(min(later) - margin, max(later) + margin)
-        loss.legend(frameon=False)
-        length.plot(steps, [entry.tokens_per_pass for entry in self.examinations], "o-", color="C1")
-        length.set(xlabel="step", ylabel="held-out tokens a target pass")
-        with replacing(self.folder / PLOT) as file:
-            figure.savefig(file, format="png", dpi=120)
+        draw_history(self.folder / PLOT, self.losses, self.examinations)
 
     def _facts(self) -> dict[str, Any]:
         history = {"step": self.step, "losses": self.losses, "examinations": list(map(asdict, self.examinations))}

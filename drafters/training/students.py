@@ -40,6 +40,7 @@ Weights = dict[str, Tensor]
 
 class Student(ABC):
     taps: tuple[int, ...] = ()
+    packs_every_block = False  # whether `pack` gives all of an answer's blocks, whatever the anchors
     learning_rate: float
     config: Any
 
@@ -175,7 +176,7 @@ class MedusaStudent(Student):
 class TransformerStudent(Student):
     """Reads the target's answer, so a run of right guesses is just what a chain of its drafts would have."""
 
-    learning_rate = 5e-5
+    learning_rate, packs_every_block = 5e-5, True
 
     def __init__(self, design: Design, workshop: Workshop) -> None:
         super().__init__(design, workshop)

@@ -24,10 +24,11 @@ from cascade.requests.prompts import Prompter
 from cascade.workshop import Workshop
 from drafters.fitted import Ends, Fit, fingerprint
 from drafters.training.answers import SHARD, Answers, Author
+from drafters.training.history import Examination
 from drafters.training.learner import Learner
 from drafters.training.prompts import choose_prompts
 from drafters.training.recipe import Recipe, read_recipe
-from drafters.training.run import Examination, Run, claim, make_folder
+from drafters.training.run import Run, claim, make_folder
 from drafters.training.students import STUDENTS, Student
 
 LOSS_POINTS, SAMPLE = 200, 16

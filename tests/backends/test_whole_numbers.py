@@ -1,6 +1,5 @@
 """Products in whole numbers lose no weight, never overflow, and round their inputs less than bfloat16 does."""
 
-
 import numpy as np
 import pytest
 import torch

@@ -16,13 +16,12 @@ from cascade.backends.cpu.packing import Packed
 from cascade.backends.cpu.records import PAD, STEP, Count, Function
 from cascade.backends.cpu.rowwise import LOG2_E
 from cascade.backends.cpu.strays import LANES
-from cascade.backends.cpu.tile import WIDEST
+from cascade.backends.cpu.tile import WIDEST, piece_steps
 from cascade.models.ops import Activation, Attention, Norm, Shape
 
 Step = dict[str, float]
 Vector = NDArray[np.float32]
-TASK_BYTES = 512 << 10  # of weights; a smaller task would spend too long getting its prefetch going
-PIECE_BYTES = 96 << 10  # of a panel: one piece, the next and the inputs fit in the second-level cache
+TASK_BYTES = 512 << 10  # of weights; a thread that helps with a smaller task would spend too long starting to prefetch
 MOST_TASKS = 16  # for each thread
 
 
@@ -97,19 +96,18 @@ class Recorder:
         if matrix.strays is not None:
             by_input = self._rows(x.width, x.count)
             self._add(self.kernels.lay_out, x, by_input, tasks=-(-x.width // RUN), steps=matrix.steps)
-        pieces = 1 << (matrix.steps * form.step_bytes // PIECE_BYTES).bit_length()
         shares = min(max(matrix.data.nbytes // (TASK_BYTES * self.threads), 1), MOST_TASKS)
         self._add(
             self.kernels.linear,
             x,
             y,
-            tasks=min(self.threads * shares, -(-matrix.outputs // (4 * form.isa.panel))),
+            tasks=min(self.threads * shares, -(-matrix.outputs // (WIDEST * form.isa.panel))),
             product=self.kernels.weight_product.address,
             weights=address(matrix.data),
             panel=form.isa.panel,
             panel_pitch=matrix.steps * form.step_bytes,
             steps=matrix.steps,
-            piece=round_up(-(-matrix.steps // pieces), RUN),
+            piece=piece_steps(form, matrix.steps),
             units=address(matrix.units),
             bias=address(matrix.bias),
             strays=address(matrix.strays),
