@@ -14,8 +14,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from cascade import Cascade
-from cascade.lab.arms import Arm, build_arms, prompt_rows, with_drafters
-from cascade.lab.compare import race
+from cascade.lab.arms import build_arms, prompt_rows, with_drafters
 from cascade.lab.trials import run_trial, speed, warm_up
 from cascade.models.sources import LoadedModel
 from cascade.workshop import Workshop
@@ -53,10 +52,14 @@ def poor_drafters(config: str, prompts: Path | None) -> None:
     costly = {"model": settings.target.model, "dtype": llm.target.model.info.dtype}
     setups = {"plain": [], "useless": [{"model": "untrained"}], "too costly": [costly]}
     engines = {k: with_drafters(settings, [{"type": "transformer"} | d for d in v]) for k, v in setups.items()}
-    arms = [Arm(name, Cascade(setup, workshop), "plain") for name, setup in engines.items()]
-    for arm in race(arms, prompt_rows(prompts), {}, raw=False, progress=True).arms:
-        low, high = arm.overall.speedup_interval
-        print(f"{arm.name:11}{arm.overall.speedup:5.2f}x plain ({low:.2f}-{high:.2f})  {arm.overall.stages[-1].note}")
+    arms = [Cascade(setup, workshop) for setup in engines.values()]
+    for arm in arms:
+        warm_up(arm, {})
+    encoded = llm.prompter.encode_rows(prompt_rows(prompts), raw=False)
+    seconds = np.array([_round_by_round(arms, prompt) for prompt in encoded])
+    for name, own in zip(setups, seconds.T, strict=True):
+        each = seconds[:, 0] / own
+        print(f"{name:11}{seconds[:, 0].sum() / own.sum():5.2f}x plain (by prompt, {each.min():.2f}-{each.max():.2f})")
 
 
 def batches(config: str, prompts: Path | None) -> None:
@@ -130,6 +133,20 @@ def memory(config: str, prompts: Path | None) -> None:
         stream.close()
         if index % 400 == 0:
             print(f"{index:5} requests  {psutil.Process().memory_info().rss / 1e6:.0f} MB", flush=True)
+
+
+def _round_by_round(engines: list[Cascade], prompt: list[int]) -> np.ndarray:
+    """Each engine's seconds after its first token. The one that is behind goes next, so that drift hits all alike."""
+    streams = [llm.stream(prompt, max_new_tokens=64, temperature=0) for llm in engines]
+    seconds, written = np.zeros(len(streams)), {i: len(next(stream).token_ids) for i, stream in enumerate(streams)}
+    while written:
+        index, start = min(written, key=written.get), time.perf_counter()
+        if chunk := next(streams[index], None):
+            written[index] += len(chunk.token_ids)
+        else:
+            del written[index]
+        seconds[index] += time.perf_counter() - start
+    return seconds
 
 
 def _timed(log: list[float], function, *arguments):

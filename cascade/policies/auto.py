@@ -7,7 +7,6 @@ maximises the long-run rate.
 The sums are in plain Python. At these sizes NumPy's calls cost more, and on a GPU the host's time is much of a round.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -45,7 +44,7 @@ class Auto(Policy):
         self._experience = experience
         # A new text gives a poor drafter a new chance.
         experience.children = [(3 * own + usual) / 4 for own, usual in zip(experience.children, HOPEFUL, strict=True)]
-        self._last_pass = time.perf_counter()
+        self._rested = 0.0  # seconds of the verifier's passes since this drafter's last
 
     def declines(self, budget: Budget) -> bool:
         return budget.crowded and all(price > DEAR * rows for rows, price in enumerate(budget.prices[1:4].tolist(), 1))
@@ -57,6 +56,7 @@ class Auto(Policy):
         self._admitted = self._passes = 0
         self._size_at_pass = self._depth_at_pass = 0
         self._spent, self._markup = 0.0, 1.0
+        self._rested += budget.base / budget.second if budget.second else 0
 
     def reach(self, node: Node) -> int:
         return min(self.budget.room(node), self.budget.nodes - node.depth)
@@ -100,7 +100,7 @@ class Auto(Policy):
         ]
         count = profits.index(best) + 1 if (best := max(profits)) > 0 else int(self._may_probe(seconds, unread))
         if count:
-            self._passes, self._last_pass = self._passes + 1, time.perf_counter()
+            self._passes, self._rested = self._passes + 1, 0.0
             self._spent += self.budget.second * seconds.item(count)
         return leaves[:count]
 
@@ -144,4 +144,4 @@ class Auto(Policy):
     def _may_probe(self, seconds: Seconds, unread: int) -> bool:
         rows = len(seconds) - 1
         cost = unread // rows * seconds[rows] + seconds[unread % rows]
-        return not self._passes and bool(cost < PROBING * (time.perf_counter() - self._last_pass))
+        return not self._passes and bool(cost < PROBING * self._rested)

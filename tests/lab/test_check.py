@@ -5,6 +5,7 @@ import pytest
 
 from cascade import Distribution, DrafterType, check, check_drafter, register_drafter
 from cascade.backends.cpu.model import CpuModel
+from cascade.core.logits import Logits
 from tests.support.toys import Scripted
 
 
@@ -39,9 +40,7 @@ def test_a_mismatch_is_reported_with_its_token_and_margin(tiny, monkeypatch):
 
     def skewed(self, segments):
         rows = score(self, segments)
-        for row in rows[1:]:
-            row.all()[7] = 99
-        return rows
+        return rows[:1] + [Logits(np.where(np.arange(len(row)) == 7, 99, row.all())) for row in rows[1:]]
 
     monkeypatch.setattr(CpuModel, "score", skewed)
     drafter = {"type": "transformer", "model": tiny(), "backend": "torch", "tree": {"policy": "chain"}}
