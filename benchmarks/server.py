@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import openai
@@ -32,8 +33,9 @@ def stream(llm: Cascade, client: openai.OpenAI, server: psutil.Process) -> None:
 
 def load(llm: Cascade, client: openai.OpenAI, server: psutil.Process) -> None:
     """500 requests from 12 clients, with disconnects and malformed bodies mixed in; and the server's memory."""
-    calls = [{"prompt": f"Fact {n}:", "max_tokens": 12, "temperature": n % 2, "seed": n} for n in range(10)]
-    expected = [llm.generate(**call).text for call in calls]
+    chats = [[{"role": "user", "content": f"Name {number} animals."}] for number in range(10)]
+    calls = [{"messages": chat, "max_tokens": 12, "temperature": n % 2, "seed": n} for n, chat in enumerate(chats)]
+    expected, create = [llm.chat(**call).text for call in calls], partial(client.chat.completions.create, model="any")
 
     def one(seed: int) -> str:
         rng = np.random.default_rng(seed)
@@ -43,10 +45,10 @@ def load(llm: Cascade, client: openai.OpenAI, server: psutil.Process) -> None:
                 client.post("/completions", cast_to=object, content=MALFORMED[number % len(MALFORMED)])
                 return "wrongly accepted"
             if kind == 1:
-                with client.completions.create(model="any", stream=True, **calls[number] | {"max_tokens": 500}) as gone:
+                with create(stream=True, **calls[number] | {"max_tokens": 500}) as gone:
                     next(gone)
                 return "disconnected"
-            text = client.completions.create(model="any", **calls[number]).choices[0].text
+            text = create(**calls[number]).choices[0].message.content
             return "right text" if text == expected[number] else "wrong text"
         except openai.APIStatusError as error:
             return f"status {error.status_code}"

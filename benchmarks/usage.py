@@ -5,6 +5,7 @@ import inspect
 import itertools
 import textwrap
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -56,7 +57,7 @@ def poor_drafters(config: str, prompts: Path | None) -> None:
     for arm in arms:
         warm_up(arm, {})
     encoded = llm.prompter.encode_rows(prompt_rows(prompts), raw=False)
-    seconds = np.array([_round_by_round(arms, prompt) for prompt in encoded])
+    seconds = np.array([_round_by_round(arms, [prompt], 64)[:, 1] for prompt in encoded])
     for name, own in zip(setups, seconds.T, strict=True):
         each = seconds[:, 0] / own
         print(f"{name:11}{seconds[:, 0].sum() / own.sum():5.2f}x plain (by prompt, {each.min():.2f}-{each.max():.2f})")
@@ -71,15 +72,7 @@ def batches(config: str, prompts: Path | None) -> None:
         totals = np.zeros((2, 2))
         for _ in range(max(1, 8 // count)):
             batch = list(itertools.islice(encoded, count))
-            for total, llm in zip(totals, engines, strict=True):
-                started, tokens = set(), 0
-                for index, chunk in llm.batcher.run([llm.prepare(ids, {"max_new_tokens": 48}) for ids in batch]):
-                    if len(started) < count:
-                        started.add(index)
-                        start = time.perf_counter()
-                    else:
-                        tokens += len(chunk.token_ids)
-                total += tokens, time.perf_counter() - start
+            totals += _round_by_round(engines, batch, 48)
         plain, staged = totals[:, 0] / totals[:, 1]
         single = single or plain
         print(f"{count:8} {plain:12.1f} {staged:13.1f} {staged / plain:13.2f} {staged / single:13.2f}", flush=True)
@@ -135,18 +128,25 @@ def memory(config: str, prompts: Path | None) -> None:
             print(f"{index:5} requests  {psutil.Process().memory_info().rss / 1e6:.0f} MB", flush=True)
 
 
-def _round_by_round(engines: list[Cascade], prompt: list[int]) -> np.ndarray:
-    """Each engine's seconds after its first token. The one that is behind goes next, so that drift hits all alike."""
-    streams = [llm.stream(prompt, max_new_tokens=64, temperature=0) for llm in engines]
-    seconds, written = np.zeros(len(streams)), {i: len(next(stream).token_ids) for i, stream in enumerate(streams)}
-    while written:
-        index, start = min(written, key=written.get), time.perf_counter()
-        if chunk := next(streams[index], None):
-            written[index] += len(chunk.token_ids)
-        else:
-            del written[index]
-        seconds[index] += time.perf_counter() - start
-    return seconds
+def _round_by_round(engines: Sequence[Cascade], batch: list[list[int]], limit: int) -> np.ndarray:
+    """Each engine's tokens and seconds, from when every request has its first token.
+
+    The engine that is behind goes next, so that drift in the machine's speed hits all alike.
+    """
+    options = {"max_new_tokens": limit, "temperature": 0}
+    runs = {index: llm.batcher.run([llm.prepare(ids, options) for ids in batch]) for index, llm in enumerate(engines)}
+    for run in runs.values():
+        started = set()
+        while len(started) < len(batch):
+            started.add(next(run)[0])
+    totals = np.zeros((len(engines), 2))
+    while runs:
+        index, start = min(runs, key=lambda index: totals[index, 0]), time.perf_counter()
+        event = next(runs[index], None)
+        totals[index] += len(event[1].token_ids) if event else 0, time.perf_counter() - start
+        if not event:
+            del runs[index]
+    return totals
 
 
 def _timed(log: list[float], function, *arguments):

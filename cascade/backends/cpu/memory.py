@@ -1,5 +1,7 @@
 """Memory that the kernels address directly."""
 
+import mmap
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,14 @@ def aligned(size: int) -> NDArray[np.uint8]:
     """Zeroed bytes that start on a cache line."""
     raw = np.zeros(size + LINE, np.uint8)
     return raw[-address(raw) % LINE :][:size]
+
+
+def pages(size: int) -> NDArray[np.uint8]:
+    """Zeroed bytes that go back to the system when dropped. `malloc` would keep them, in a heap for each thread."""
+    mapping = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # only Linux has huge pages, and not in every kernel
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapping, np.uint8)
 
 
 class Arena:

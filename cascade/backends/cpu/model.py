@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cascade.backends.cpu.formats import Format
 from cascade.backends.cpu.kernels import Kernels
-from cascade.backends.cpu.memory import address, aligned, round_up
+from cascade.backends.cpu.memory import address, aligned, pages, round_up
 from cascade.backends.cpu.recorder import Recorder
 from cascade.backends.cpu.records import BLOCK, BLOCK_QUERIES, PAD, PASS, RANKING, ROW
 from cascade.backends.cpu.team import Team
@@ -48,7 +48,7 @@ class CpuStorage:
 
     def _allocate(self, capacity: int) -> None:
         heads, size, panel = self._heads, self._padded_head, self._panel
-        data = aligned(heads * 2 * capacity * size * self._dtype.itemsize).view(self._dtype)
+        data = (pages if capacity else aligned)(heads * 2 * capacity * size * self._dtype.itemsize).view(self._dtype)
         halves = data.reshape(heads, 2, capacity * size)
         self._keys: NDArray[Any] = halves[:, 0].reshape(heads, capacity // panel, size, panel)
         self._values: NDArray[Any] = halves[:, 1].reshape(heads, size // panel, capacity, panel)

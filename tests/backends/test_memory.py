@@ -1,0 +1,28 @@
+"""A finished request's keys and values go back to the system, whichever thread allocated them."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+
+from tests.support.scoring import load
+
+THREADS, MEGABYTES = 8, 12
+
+
+def test_storage_that_many_threads_have_dropped_is_not_resident(tiny):
+    model, together = load(tiny("llama3"), backend="numba"), threading.Barrier(THREADS)
+    (probe := model.allocate()).reserve(1000)
+    slots = (MEGABYTES << 20) * probe.capacity // probe.nbytes
+    np.ones(30 << 20, np.uint8)  # after freeing this, glibc serves smaller blocks from its heaps
+
+    def use(_):
+        (storage := model.allocate()).reserve(slots)
+        storage.reserve(storage.capacity + 1)  # growing copies the slots, and so touches them
+        together.wait()
+
+    before = psutil.Process().memory_info().rss
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(use, range(THREADS)))
+    assert psutil.Process().memory_info().rss - before < 2 * MEGABYTES << 20
