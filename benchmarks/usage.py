@@ -18,7 +18,10 @@ from cascade import Cascade
 from cascade.lab.arms import build_arms, prompt_rows, with_drafters
 from cascade.lab.trials import run_trial, speed, warm_up
 from cascade.models.sources import LoadedModel
+from cascade.plugins import open_config
 from cascade.workshop import Workshop
+
+GREEDY = {"temperature": 0, "max_new_tokens": 64}
 
 
 def plain_and_staged(config: str) -> tuple[Cascade, Cascade]:
@@ -30,16 +33,17 @@ def plain_and_staged(config: str) -> tuple[Cascade, Cascade]:
 
 def sampling(config: str, prompts: Path | None) -> None:
     """Speed at temperature 0.7, against greedy."""
-    llm, rows = plain_and_staged(config)[1], prompt_rows(prompts)
     ways = {"greedy": {"temperature": 0}, "shared_noise": {}, "rejection": {"coupling": "rejection"}}
-    trials = {name: [] for name in ways}
-    for seed, prompt in enumerate(llm.prompter.encode_rows(rows, raw=False)):
-        for name, way in ways.items():
-            trials[name].append(
-                run_trial(llm, "", prompt, {"temperature": 0.7, "seed": seed, "max_new_tokens": 96} | way)
-            )
-    for name, done in trials.items():
-        print(f"{name:13}{speed(done):6.1f} tok/s  {speed(done) / speed(trials['greedy']):.0%} of greedy")
+    settings, workshop = open_config(config, progress=True)
+    engines, totals = [Cascade(settings, workshop) for _ in ways], np.zeros((len(ways), 2))
+    for llm in engines:
+        warm_up(llm, {})
+    for seed, prompt in enumerate(engines[0].prompter.encode_rows(prompt_rows(prompts), raw=False)):
+        options = [{"temperature": 0.7, "seed": seed, "max_new_tokens": 96} | way for way in ways.values()]
+        totals += _round_by_round(engines, [prompt], options)
+    speeds = totals[:, 0] / totals[:, 1]
+    for name, own in zip(ways, speeds, strict=True):
+        print(f"{name:13}{own:6.1f} tok/s  {own / speeds[0]:.0%} of greedy")
 
 
 def poor_drafters(config: str, prompts: Path | None) -> None:
@@ -57,7 +61,7 @@ def poor_drafters(config: str, prompts: Path | None) -> None:
     for arm in arms:
         warm_up(arm, {})
     encoded = llm.prompter.encode_rows(prompt_rows(prompts), raw=False)
-    seconds = np.array([_round_by_round(arms, [prompt], 64)[:, 1] for prompt in encoded])
+    seconds = np.array([_round_by_round(arms, [prompt], len(arms) * [GREEDY])[:, 1] for prompt in encoded])
     for name, own in zip(setups, seconds.T, strict=True):
         each = seconds[:, 0] / own
         print(f"{name:11}{seconds[:, 0].sum() / own.sum():5.2f}x plain (by prompt, {each.min():.2f}-{each.max():.2f})")
@@ -72,7 +76,7 @@ def batches(config: str, prompts: Path | None) -> None:
         totals = np.zeros((2, 2))
         for _ in range(max(1, 8 // count)):
             batch = list(itertools.islice(encoded, count))
-            totals += _round_by_round(engines, batch, 48)
+            totals += _round_by_round(engines, batch, 2 * [GREEDY])
         plain, staged = totals[:, 0] / totals[:, 1]
         single = single or plain
         print(f"{count:8} {plain:12.1f} {staged:13.1f} {staged / plain:13.2f} {staged / single:13.2f}", flush=True)
@@ -128,13 +132,12 @@ def memory(config: str, prompts: Path | None) -> None:
             print(f"{index:5} requests  {psutil.Process().memory_info().rss / 1e6:.0f} MB", flush=True)
 
 
-def _round_by_round(engines: Sequence[Cascade], batch: list[list[int]], limit: int) -> np.ndarray:
+def _round_by_round(engines: Sequence[Cascade], batch: list[list[int]], options: Sequence[dict]) -> np.ndarray:
     """Each engine's tokens and seconds, from when every request has its first token.
 
     The engine that is behind goes next, so that drift in the machine's speed hits all alike.
     """
-    options = {"max_new_tokens": limit, "temperature": 0}
-    runs = {index: llm.batcher.run([llm.prepare(ids, options) for ids in batch]) for index, llm in enumerate(engines)}
+    runs = {i: llm.batcher.run([llm.prepare(ids, options[i]) for ids in batch]) for i, llm in enumerate(engines)}
     for run in runs.values():
         started = set()
         while len(started) < len(batch):
