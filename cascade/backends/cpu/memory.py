@@ -27,6 +27,8 @@ def aligned(size: int) -> NDArray[np.uint8]:
 
 def pages(size: int) -> NDArray[np.uint8]:
     """Zeroed bytes that go back to the system when dropped. `malloc` would keep them, in a heap for each thread."""
+    if not size:  # no mapping may be empty
+        return aligned(0)
     mapping = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     with suppress(AttributeError, OSError):  # only Linux has huge pages, and not in every kernel
         mapping.madvise(mmap.MADV_HUGEPAGE)

@@ -48,7 +48,7 @@ class CpuStorage:
 
     def _allocate(self, capacity: int) -> None:
         heads, size, panel = self._heads, self._padded_head, self._panel
-        data = (pages if capacity else aligned)(heads * 2 * capacity * size * self._dtype.itemsize).view(self._dtype)
+        data = pages(heads * 2 * capacity * size * self._dtype.itemsize).view(self._dtype)
         halves = data.reshape(heads, 2, capacity * size)
         self._keys: NDArray[Any] = halves[:, 0].reshape(heads, capacity // panel, size, panel)
         self._values: NDArray[Any] = halves[:, 1].reshape(heads, size // panel, capacity, panel)
