@@ -1,7 +1,6 @@
 """Finds and loads what a config names."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +59,12 @@ class Workshop:
     def load_network(self, config: ModelConfig, read: Callable[[Tensors, Keeper], Network]) -> Model:
         """A drafter's own kind of network, on the back end that the config asks for. It may borrow from the target."""
         source = self.source(config.model)
-        load = partial(load_network, source, read, config, choose_device(config, source), "drafter")
-        return self._once(config, self.target, lambda: load(self.threads, self.progress))
+
+        def load() -> Model:
+            device = choose_device(config, source)
+            return load_network(source, read, config, device, "drafter", self.threads, self.progress)
+
+        return self._once(config, self.target, load)
 
     def load_drafter(self, config: ModelConfig) -> Model:
         """The model, taking and giving the target's token ids. One with no tokenizer is taken to share the target's."""

@@ -109,7 +109,6 @@ class TransformerDraft(Draft):
             floor = self.policy.bar / picked[0].chance if picked[0].chance else 1
             budget = self.verifier.budget(len(picked) + max(self.cache.unread - 1, 0), depth, floor)
             yield from self.verifier.ask(stems, budget)
-            self.resting &= self.verifier.draft is None or self.verifier.draft.resting
 
     def _follow(self, leaf: Node, proposed: Node, leaves: dict[Node, Node | None]) -> int:
         """Verify the tree from below, and branch at each node of the accepted path. Returns the levels gained."""
