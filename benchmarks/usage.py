@@ -49,7 +49,7 @@ def sampling(config: str, prompts: Path | None) -> None:
 def poor_drafters(config: str, prompts: Path | None) -> None:
     """A drafter with random weights, and one that is the target itself, against plain decoding."""
     llm = plain_and_staged(config)[1]
-    settings, small = llm.config, llm.config.drafters[0].model
+    settings, small = llm.config, next(d.model for d in llm.config.drafters if d.type == "transformer")
     source = Workshop(small, Path(), None, False).target
     torch.manual_seed(0)
     untrained = {"untrained": LoadedModel(AutoModelForCausalLM.from_config(source.config), None)}

@@ -56,6 +56,7 @@ class Config(Options):
     target: ModelConfig
     drafters: tuple[DrafterConfig, ...] = Field((), max_length=MAX_DRAFTERS)
     sampling: SamplingConfig = SamplingConfig()
+    auto_copy: bool = True
     threads: int | None = Field(None, ge=1, le=512)
     max_batch: int = Field(16, ge=1, le=256)
     max_cached_tokens: int = Field(16384, ge=1)

@@ -8,13 +8,13 @@ from contextlib import aclosing, closing
 from pathlib import Path
 from typing import Any, Self
 
+from cascade.assembly import assemble
 from cascade.config import Config, ConfigSource
-from cascade.core.draft import Drafter
 from cascade.core.stage import Stage
-from cascade.errors import CascadeError, MustBeFirstError
+from cascade.errors import CascadeError
 from cascade.loading import Role
 from cascade.models.sources import LoadedModel, Source
-from cascade.plugins import drafter_types, open_config
+from cascade.plugins import open_config
 from cascade.requests.batcher import Batcher, Event, Reader
 from cascade.requests.generation import Generation
 from cascade.requests.options import SamplingConfig, model_defaults, resolve
@@ -34,15 +34,9 @@ class Cascade:
 
     def __init__(self, config: Config, workshop: Workshop, role: Role = "target") -> None:
         """Use `from_config` or `from_model`. `role` decides the top model's default precision."""
-        self.config = config
         source = workshop.source(config.target.model)
         self.prompter, self._model_defaults = Prompter(source), model_defaults(source.generation)
-        below: Drafter | None = None
-        for kind, options in reversed(drafter_types(config)):
-            if below and below.taps:
-                raise MustBeFirstError(f"drafter {below.name} reads the target's hidden states, so it must be first")
-            below = kind.build(options, below, workshop)
-        target = Stage(workshop.load(config.target, role, below.taps if below else ()), below)
+        self.config, target = assemble(config, workshop, role)
         self.prompter.context = target.model.info.context
         self.batcher = Batcher(target, config.max_batch, config.max_cached_tokens)
         self._threads = ThreadPoolExecutor(MOST_ASYNC_STREAMS, "cascade-async")

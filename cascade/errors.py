@@ -9,7 +9,7 @@ class CascadeError(Exception):
 
 
 class MustBeFirstError(CascadeError):
-    """A drafter that reads the target's hidden states was put under another drafter."""
+    """A drafter that reads the target's hidden states or cache was put under another drafter."""
 
 
 def choices(wrong: object, valid: Iterable[str]) -> str:

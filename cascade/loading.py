@@ -13,7 +13,7 @@ from cascade.backends.gpu.check import with_triton
 from cascade.backends.module import ModuleModel, require_attention_only
 from cascade.backends.reference import TorchBackend, TorchModel, within_memory
 from cascade.config import ModelConfig
-from cascade.core.model import Model
+from cascade.core.model import Model, ModelInfo
 from cascade.errors import CascadeError
 from cascade.models.architectures import read_decoder, unimplemented
 from cascade.models.ops import Backend, Keeper, Network
@@ -33,6 +33,16 @@ def load_model(source: Source, config: ModelConfig, role: Role, threads: int | N
     return load_network(source, partial(read_decoder, source.config), config, device, role, threads, progress)
 
 
+def load_copy(source: Source, target: ModelInfo, threads: int | None, progress: bool) -> Model:
+    """The target in int8, with the target's own format of keys and values."""
+    if target.backend != "numba" or target.dtype == "int8":
+        raise CascadeError(
+            f"int8_copy needs a float target on backend numba, and {target.name} is {target.dtype} on {target.backend}"
+        )
+    config, read = ModelConfig(model=source.name, backend="numba"), partial(read_decoder, source.config)
+    return load_network(source, read, config, torch.device("cpu"), "drafter", threads, progress, target.dtype)
+
+
 def load_network(
     source: Source,
     read: Callable[[Tensors, Keeper], Network],
@@ -41,6 +51,7 @@ def load_network(
     role: Role,
     threads: int | None,
     progress: bool,
+    cache_like: str = "",
 ) -> Model:
     """Put what `read` makes of the source's tensors on one of the back ends that run a `Network`."""
     backend, tensors = _backend(config, device), source.tensors()
@@ -49,7 +60,7 @@ def load_network(
     working = "float16" if tensors.dtype == "float32" and backend == "triton" else tensors.dtype
     with within_memory(f"{source.name} in {dtype} on {device}"):
         keeper: Backend = (
-            CpuBackend(dtype, cast(isa.Isa, isa.host()), threads or torch.get_num_threads(), progress)
+            CpuBackend(dtype, cast(isa.Isa, isa.host()), threads or torch.get_num_threads(), progress, cache_like)
             if backend == "numba"
             else TorchBackend(dtype, device, working)
         )

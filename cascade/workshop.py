@@ -1,12 +1,13 @@
 """Finds and loads what a config names."""
 
 from collections.abc import Callable
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 from cascade.config import ModelConfig
 from cascade.core.model import Model
-from cascade.loading import Role, choose_device, load_model, load_network
+from cascade.loading import Role, choose_device, load_copy, load_model, load_network
 from cascade.models.checkpoint import Checkpoint
 from cascade.models.ops import Keeper, Network
 from cascade.models.sources import Source
@@ -24,7 +25,7 @@ class Workshop:
         self.folder, self.threads, self.progress = folder, threads, progress
         self._sources = {} if sources is None else sources
         self._models: dict[tuple[object, ...], Model] = {}
-        self.target = self.source(target)
+        self.target, self._target_config = self.source(target), ModelConfig(model=target)
 
     @property
     def loaded(self) -> list[Model]:
@@ -35,6 +36,12 @@ class Workshop:
         """A workshop for another config."""
         other = Workshop(target, folder, threads, self.progress, self._sources)
         other._models = self._models
+        return other
+
+    def serving(self, target: ModelConfig) -> "Workshop":
+        """The same workshop, for the drafters of this target."""
+        other = copy(self)
+        other._target_config = target
         return other
 
     def locate(self, name: str) -> str:
@@ -70,6 +77,12 @@ class Workshop:
         """The model, taking and giving the target's token ids. One with no tokenizer is taken to share the target's."""
         model, ours, theirs = self.load(config), self.source(config.model).tokenizer, self.target.tokenizer
         return model if ours is None or same_ids(ours, theirs) else TranslatedModel(model, ours, theirs)
+
+    def load_copy(self) -> Model:
+        """The target in int8, able to work in the target's caches."""
+        config = self._target_config
+        source, target = self.source(config.model), self.load(config, "target").info
+        return self._once(config, "copy", lambda: load_copy(source, target, self.threads, self.progress))
 
     def _once(self, config: ModelConfig, use: object, load: Callable[[], Model]) -> Model:
         key = self.source(config.model), config.dtype, config.device, config.backend, use, self.threads

@@ -4,4 +4,5 @@ drafters:
   - {type: transformer, model: distilbert/distilgpt2}
   - type: ngram
     table: {sample: distilbert/distilgpt2, order: 3}  # built on first use
+auto_copy: false
 sampling: {coupling: rejection}

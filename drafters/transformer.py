@@ -49,7 +49,7 @@ class TransformerDraft(Draft):
         if self.policy.adaptive and costs.single() > TOO_COSTLY * pass_seconds > 0:
             self._off = "off: its pass takes nearly as long as its verifier's"
             costs.discount(0.98)  # so that one unlucky measurement is not final
-        elif self._room() > 0 and not self.policy.declines(budget):
+        elif self.cache.unread > 1 and self._room() > 0 and not self.policy.declines(budget):
             yield from self.verifier.score([Node()])
         yield from self.verifier.read_prompt_below()
 
@@ -103,12 +103,14 @@ class TransformerDraft(Draft):
         return self.policy.pick(list(leaves), self.verifier.seconds(), self.cache.unread)
 
     def _ask_below(self, stems: list[Node], picked: list[Node]) -> Work[None]:
-        """A node from below is of use only if this stage would have expanded it."""
         if self.verifier.draft:
             depth = max(len(leaf.path) + self.policy.reach(leaf) for leaf in picked) - 1
-            floor = self.policy.bar / picked[0].chance if picked[0].chance else 1
-            budget = self.verifier.budget(len(picked) + max(self.cache.unread - 1, 0), depth, floor)
+            budget = self.verifier.budget(len(picked) + max(self.cache.unread - 1, 0), depth, self._floor(picked[0]))
             yield from self.verifier.ask(stems, budget)
+
+    def _floor(self, leaf: Node) -> float:
+        """A node from below is of use only if this stage would have expanded it."""
+        return self.policy.bar / leaf.chance if leaf.chance else 1
 
     def _follow(self, leaf: Node, proposed: Node, leaves: dict[Node, Node | None]) -> int:
         """Verify the tree from below, and branch at each node of the accepted path. Returns the levels gained."""

@@ -6,7 +6,7 @@ from itertools import takewhile
 import numpy as np
 
 from cascade.core.logits import Logits
-from cascade.core.model import Model, Segment
+from cascade.core.model import Model, Segment, Storage
 from cascade.core.tree import Path
 
 HEADROOM = 256  # slots reserved beyond a long prompt, so that a usual answer never makes the storage grow
@@ -25,15 +25,19 @@ class Cache:
         self.logits: dict[Path, Logits] = {}  # of each scratch node; the empty path is the text's last token
         self._slots: dict[Path, int] = {}
 
-    def inherit(self, other: "Cache") -> None:
-        """Take over a finished cache's storage, and what it holds of this text."""
-        shared = zip(other.text[: other.stored], self.text[:-1], strict=False)
-        self.stored = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], shared))
-        self.storage = other.storage
+    def inherit(self, storage: Storage, text: Sequence[int]) -> None:
+        """Take over the storage of a finished request's `text`, and what it holds of this one."""
+        shared = zip(text, self.text[:-1], strict=False)
+        self.storage, self.stored = storage, sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], shared))
 
-    def release(self) -> None:
-        """Free the memory now, without waiting for the garbage collector."""
-        self.storage, self.stored, self.logits, self._slots = self.model.allocate(), 0, {}, {}
+    def release(self) -> Storage:
+        """Let go of the storage now, without waiting for the garbage collector, and return it."""
+        storage, self.storage, self.stored, self.logits, self._slots = self.storage, self.model.allocate(), 0, {}, {}
+        return storage
+
+    @property
+    def nbytes(self) -> int:
+        return self.storage.nbytes
 
     @property
     def unread(self) -> int:
@@ -92,3 +96,23 @@ class Cache:
         self.logits = {path[count:]: row for path, row in self.logits.items() if path[:count] == tokens}
         self.stored += len(kept) - len(self._slots)
         self.text += tokens
+
+
+class BorrowedCache(Cache):
+    """For a copy of the target. It reads the target's keys and values, so it never has to read the text itself.
+
+    It writes only past the lender's stored text, where the lender holds nothing between a commit and its next pass.
+    """
+
+    def __init__(self, model: Model, lender: Cache) -> None:
+        super().__init__(model, lender.text)
+        self.storage, self.stored = lender.storage, len(self.text) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return 0
+
+    def commit(self, tokens: Path) -> None:
+        """The lender has scored all but the last of `tokens`, and has written over the scratch nodes."""
+        self.text += tokens
+        self.stored, self.logits, self._slots = len(self.text) - 1, {}, {}

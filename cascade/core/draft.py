@@ -116,6 +116,7 @@ class Drafter(ABC):
 
     name: str
     taps: tuple[int, ...] = ()  # the target's layers whose outputs it reads, in ascending order
+    borrows_cache = False  # whether it works in the target's cache
 
     @abstractmethod
     def start(self, request: Request) -> Draft: ...

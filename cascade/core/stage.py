@@ -3,19 +3,18 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cascade.core.cache import Cache
+from cascade.core.cache import BorrowedCache, Cache
 from cascade.core.costs import Pace, PassCosts
 from cascade.core.distribution import Distribution
 from cascade.core.draft import Budget, Drafter, Request
 from cascade.core.guard import GuardedDraft
 from cascade.core.logits import Logits
-from cascade.core.model import Draws, Model, Segment
+from cascade.core.model import Draws, Model, Segment, Storage
 from cascade.core.noise import Noise
 from cascade.core.schedule import Pass, Work
 from cascade.core.tree import Node, Path, descendants
@@ -32,23 +31,40 @@ class Stage:
     def __init__(self, model: Model, below: Drafter | None) -> None:
         self.model, self.below = model, below
         self.costs, self.pace = PassCosts(model.info.max_rows), Pace()
-        self.recent: deque[tuple[Sequence[int], Cache]] = deque(maxlen=CONVERSATIONS)  # finished requests' prompts
+        # Finished requests: each one's prompt, the text that it had stored, and the storage.
+        self._recent: deque[tuple[Sequence[int], Sequence[int], Storage]] = deque(maxlen=CONVERSATIONS)
 
-    def resume(self, prompt: Sequence[int]) -> Cache:
-        """A cache for `prompt`, which starts from an earlier request's if it carries on that conversation."""
-        cache = Cache(self.model, prompt)
-        for entry in list(reversed(self.recent)):
-            kept = max(len(entry[0]) - REWRITTEN, 1)
-            if len(prompt) > len(entry[0]) and prompt[:kept] == entry[0][:kept]:
-                self.recent.remove(entry)
-                cache.inherit(entry[1])
+    def resume(self, request: Request) -> Cache:
+        """A cache for the request, which starts from an earlier one's if it carries on that conversation."""
+        prompt, cache = request.prompt, Cache(self.model, request.prompt)
+        for index, (earlier, text, storage) in reversed(list(enumerate(self._recent))):
+            kept = max(len(earlier) - REWRITTEN, 1)
+            if len(prompt) > len(earlier) and prompt[:kept] == earlier[:kept]:
+                del self._recent[index]
+                cache.inherit(storage, text)
                 break
         return cache
 
+    def keep(self, prompt: Sequence[int], cache: Cache) -> None:
+        """Take a finished request's storage, for its next turn."""
+        if cache.stored:
+            self._recent.append((prompt, cache.text[: cache.stored], cache.release()))
+
     def forget(self) -> None:
-        self.recent.clear()
+        self._recent.clear()
         if self.below:
             self.below.forget()
+
+
+class CopyStage(Stage):
+    """The target's own model in a lower precision, directly below the target. It has no caches of its own."""
+
+    def resume(self, request: Request) -> Cache:
+        assert request.above
+        return BorrowedCache(self.model, request.above)
+
+    def keep(self, prompt: Sequence[int], cache: Cache) -> None:
+        """The storage is the target's to keep."""
 
 
 class Verifier:
@@ -63,7 +79,7 @@ class Verifier:
         below: Drafter | None = None,  # in place of the stage's own
     ) -> None:
         self.stage, self.request, self._p, self._noise = stage, request, p, noise
-        self.cache = stage.resume(request.prompt)
+        self.cache = stage.resume(request)
         request.meter.model, below = stage.model.info, below or stage.below
         lent = replace(request, above=self.cache)
         self.draft = GuardedDraft(below, lent.below(below.name, stage.model.info.vocabulary)) if below else None
@@ -139,9 +155,8 @@ class Verifier:
         self.cache.commit(tokens)
 
     def close(self, reusable: bool = True) -> None:
-        if reusable and self.cache.stored:
-            self.cache.logits = {}
-            self.stage.recent.append((self.request.prompt, copy(self.cache)))
+        if reusable:
+            self.stage.keep(self.request.prompt, self.cache)
         if reusable and self.draft:
             self.draft.close()
         self.cache.release()
@@ -152,7 +167,7 @@ class Verifier:
         self._company = asked.company
         self.cache.logits.update(zip(outputs, asked.logits, strict=True))
         self.request.meter.rows += len(segment.tokens)
-        self.request.meter.cache_bytes = self.cache.storage.nbytes
+        self.request.meter.cache_bytes = self.cache.nbytes
 
     def _with_draws(self, segment: Segment, outputs: list[Path]) -> Segment:
         """Only the target samples from whole rows."""

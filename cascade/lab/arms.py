@@ -24,8 +24,10 @@ class Arm:
     plain: str  # the arm whose text this one's should equal
 
 
-def with_drafters(config: Config, drafters: Iterable[DrafterConfig | Mapping[str, Any]]) -> Config:
-    return config.model_copy(update={"drafters": tuple(DrafterConfig.parse(drafter) for drafter in drafters)})
+def with_drafters(
+    config: Config, drafters: Iterable[DrafterConfig | Mapping[str, Any]], auto_copy: bool = False
+) -> Config:
+    return config.model_copy(update={"drafters": tuple(map(DrafterConfig.parse, drafters)), "auto_copy": auto_copy})
 
 
 def label(drafter: DrafterConfig) -> str:

@@ -72,8 +72,8 @@ def check(
         "seeded": lambda: _same_text(staged, plain, encoded, sampled | {"coupling": "shared_noise"}, progress),
     }
     # Each drafter in turn is put directly under the target, since a stage between them would blur a false q.
-    for level, drafter in enumerate(parsed.drafters if samples else ()):
-        llm = Cascade(with_drafters(parsed, parsed.drafters[level:]), workshop)
+    for level, drafter in enumerate(staged.config.drafters if samples else ()):
+        llm = Cascade(with_drafters(parsed, staged.config.drafters[level:]), workshop)
         checks[f"rejection from level {level + 1} ({label(drafter)})"] = partial(
             _fair, llm, encoded, sampled, samples, progress
         )

@@ -75,7 +75,7 @@ def tune(
     for setup in candidates(sizes):
         name = " + ".join(map(label, with_drafters(base, setup).drafters)) + " (chain)" * ("tree" in setup[0])
         setups[unique(name, setups)] = setup
-    engines = {name: Cascade(with_drafters(base, setup), workshop) for name, setup in setups.items()}
+    engines = {name: Cascade(with_drafters(base, setup, auto_copy=True), workshop) for name, setup in setups.items()}
     jobs = list(zip((row.category for row in rows), plain.prompter.encode_rows(rows, raw), strict=True))
     held_out, search = jobs[1::HELD_OUT], [job for index, job in enumerate(jobs) if index % HELD_OUT != 1]
 

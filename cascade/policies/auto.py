@@ -121,11 +121,15 @@ class Auto(Policy):
         return sum([gain for count, shares in bins if (gain := chance * shares - bar * count) > 0])
 
     def _reprice(self) -> None:
-        """In easy text, tokens left for the next round will come cheaply too, so time is dearer than on average."""
+        """Tokens left for the next round will come about as cheaply as this one's, so time is worth this round's rate.
+
+        It is never worth less than on average where other requests wait too, or where nodes cannot be dropped later.
+        """
         if self.budget.base:
             self._offered.sort(reverse=True)
             costs = (self.budget.prices[: len(self._offered) + 1] + (self.budget.base + self._spent)).tolist()
-            self._markup = max(1.0, *map(truediv, accumulate(self._offered, initial=1.0), costs))
+            least = float(self.budget.crowded or self.drawn)
+            self._markup = max(least, *map(truediv, accumulate(self._offered, initial=1.0), costs))
 
     def _weigh(self, chances: list[float], fixed: int = 0) -> tuple[int, float]:
         """How many of these nodes pay best if the first `fixed` must stay, and the chance that one more must beat."""

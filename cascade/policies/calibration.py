@@ -23,11 +23,11 @@ class Calibration:
     The regression learns slowly, so a run of misses also cuts every chance at once, by the ratio of hits to promises.
     """
 
-    def __init__(self, weights: Features) -> None:
+    def __init__(self, weights: Features, record: float = 0.0) -> None:
         self.weights = list(weights)
         self._prior = self._precision = PRIOR_STRENGTH * np.eye(len(weights))
         self._hits = self._promised = 0.5
-        self._record = 0.0  # hits over the regression's own memory
+        self._record = record  # hits over the regression's own memory
 
     def shares(self, candidates: Sequence[Features]) -> list[float]:
         """The chances of rival candidates for one position. They sum to at most 1."""

@@ -21,9 +21,10 @@ ELEMENTS = {torch.float32: Element.FLOAT32, torch.bfloat16: Element.BFLOAT16, to
 
 
 class CpuBackend:
-    def __init__(self, dtype: str, isa: Isa, threads: int, progress: bool = False) -> None:
+    def __init__(self, dtype: str, isa: Isa, threads: int, progress: bool = False, cache_like: str = "") -> None:
+        """Keys and values are kept as they would be beside weights of type `cache_like`, if that is given."""
         self.dtype, self.threads = dtype, threads
-        self.kernels = load_kernels(weight_format(isa, dtype), cache_format(isa, dtype), progress)
+        self.kernels = load_kernels(weight_format(isa, dtype), cache_format(isa, cache_like or dtype), progress)
         self._arena = Arena()
         self._packer = Packer(dtype, self.kernels, self._arena, threads)
         self._weight_bytes = 0
