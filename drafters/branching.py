@@ -9,7 +9,7 @@ import numpy as np
 
 from cascade.core.distribution import Distribution
 from cascade.core.draft import Request
-from cascade.core.logits import Logits
+from cascade.core.logits import Ids, Logits, Scores
 from cascade.core.noise import Noise
 from cascade.core.tree import Node, Path
 from cascade.policies.calibration import Calibration, Features, log_odds
@@ -42,15 +42,15 @@ class Branching(ABC):
         self.sampling, self.policy, self.logits, self.noise = request.sampling, policy, logits, noise
         guessing = calibrations.shared_noise if self.sampling.temperature else calibrations.greedy
         self.calibration = calibrations.drawn if self.sampling.draws else guessing
-        self._vocabulary = request.vocabulary
+        self._vocabulary, self._steered_top = request.vocabulary, request.top
+        self._tops: dict[Path, tuple[Ids, Scores]] = {}
         self._q: dict[Path, Distribution] = {}
         self._offers: dict[Path, dict[int, Features]] = defaultdict(dict)
 
     def q(self, path: Path) -> Distribution:
         """This stage's distribution at a node: its p when it verifies, and the q that it passes up."""
         if path not in self._q:
-            width = min(self.sampling.top_k or WIDTH, WIDTH) if self.sampling.temperature else self._greedy_width()
-            self._q[path] = self.sampling.among(*self._top(path, width))
+            self._q[path] = self.sampling.among(*self._top(path))
         return self._q[path]
 
     @abstractmethod
@@ -59,19 +59,24 @@ class Branching(ABC):
 
     def commit(self, tokens: Path) -> None:
         self.calibration.learn_along(tokens, self._offers.__getitem__)
+        self._tops.clear()
         self._q.clear()
         self._offers.clear()
 
     def _greedy_width(self) -> int:
         return max(GREEDY_WIDTH, self.policy.width)
 
-    def _top(self, path: Path, count: int) -> tuple[np.ndarray, np.ndarray]:
-        logits = self.logits(path)
-        ids, values = logits.top(count)
-        if len(logits) <= self._vocabulary:
-            return ids, values
-        known = ids < self._vocabulary  # this model's head is padded wider than its verifier's
-        return (ids[known], values[known]) if known.any() else (np.zeros(1, np.int64), values[:1])
+    def _top(self, path: Path) -> tuple[Ids, Scores]:
+        """The tokens that this stage considers at a node, best first."""
+        if path not in self._tops:
+            width = min(self.sampling.top_k or WIDTH, WIDTH) if self.sampling.temperature else self._greedy_width()
+            logits = self.logits(path)
+            ids, values = self._steered_top(logits, width, path)
+            if len(logits) > self._vocabulary:  # this model's head is padded wider than its verifier's
+                known = ids < self._vocabulary
+                ids, values = (ids[known], values[known]) if known.any() else (np.zeros(1, np.int64), values[:1])
+            self._tops[path] = ids, values
+        return self._tops[path]
 
 
 class Guessing(Branching):
@@ -100,12 +105,10 @@ class Guessing(Branching):
         """A softmax over the best few scores, best first. They are in logits, whatever the temperature."""
         if self.sampling.temperature:
             q = self.q(path)
-            scores = self.sampling.temperature * (np.log(q.probabilities) + self.noise(path).gumbel(q.ids))
-            order = np.argsort(-scores)[: self._greedy_width()]
-            ids, scores = q.ids[order], scores[order]
-        else:
-            ids, scores = self._top(path, self._greedy_width())
-        return softmax(ids, scores)
+            noisy = self.sampling.temperature * (np.log(q.probabilities) + self.noise(path).gumbel(q.ids))
+            order = np.argsort(-noisy)[: self._greedy_width()]
+            return softmax(q.ids[order], noisy[order])
+        return softmax(*self._top(path))
 
 
 class Drawing(Branching):

@@ -3,7 +3,8 @@
 It is seldom wrong. So the wasted rows of trees go through its cheaper passes, and the target confirms long chains.
 """
 
-from cascade.core.draft import Draft, Drafter, Request
+from cascade.core.draft import Budget, Draft, Drafter, Request
+from cascade.core.schedule import Work
 from cascade.core.stage import CopyStage
 from cascade.core.tree import Node
 from cascade.options import Options
@@ -14,6 +15,7 @@ from cascade.workshop import Workshop
 from drafters.transformer import TransformerDraft, TransformerDrafter
 
 RECORD = 50  # hits that it is credited with from the start
+STEP_ROWS, WORTHWHILE = 3, 0.36  # a pass with this many rows for each request may take this part of the target's
 
 
 class CopyOptions(Options):
@@ -34,6 +36,14 @@ class CopyDrafter(TransformerDrafter):
 
 
 class CopyDraft(TransformerDraft):
+    def _grow(self, stems: list[Node], budget: Budget) -> Work[bool]:
+        """In a batch, rows rather than weights soon set the cost of a pass, and the copy's rows are little cheaper."""
+        if budget.crowded:
+            own = self.stage.costs.curve(self.request.crowd.size)[STEP_ROWS]
+            if own * budget.second > WORTHWHILE * (budget.base + budget.prices[STEP_ROWS - 1]):
+                return False
+        return (yield from super()._grow(stems, budget))
+
     def _pick(self, leaves: dict[Node, Node | None]) -> list[Node]:
         """The policy weighs one level against its cost. Here a step gains several, each worth as much as the first."""
         seconds, pace = self.verifier.seconds(), self.stage.pace.rate() / self.request.crowd.size

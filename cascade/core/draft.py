@@ -1,7 +1,7 @@
 """What a drafter is, and what it is told."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cascade.core.cache import Cache
 from cascade.core.crowd import Crowd
 from cascade.core.distribution import Sampling
-from cascade.core.logits import Logits
+from cascade.core.logits import Ids, Logits, Scores
 from cascade.core.model import ModelInfo
 from cascade.core.noise import Noise, target_noise
 from cascade.core.schedule import Work
@@ -49,6 +49,8 @@ class Request:
     crowd: Crowd = field(default_factory=Crowd)
     meters: list[Meter] = field(default_factory=list)
     above: Cache | None = None  # the verifier's cache, which a drafter may only read
+    # The best tokens after a path and their scores, as the request's penalties, bans and grammar would leave them.
+    top: Callable[[Logits, int, Path], tuple[Ids, Scores]] = lambda logits, count, path: logits.top(count)
 
     @property
     def meter(self) -> Meter:

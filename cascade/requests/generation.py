@@ -31,7 +31,8 @@ class Generation:
         self.prompt, self._options, self._ends = prompt, options, {*own_ends, *options.stop_token_ids}
         self.slots = min(len(prompt) + options.max_new_tokens, prompter.context)
         grammar = None if options.json_schema is None else prompter.grammars.start(options.json_schema, self._ends)
-        self._steering, self._sampling = Steering(options, prompt, self._ends, grammar), options.sampling()
+        self._steering = Steering(options, prompt, self._ends, prompter.vocabulary, grammar)
+        self._sampling = options.sampling()
         self._prediction = prompter.encode_prediction(options.prediction) if options.prediction else None
         self._text = TextStream(prompter.tokenizer, prompt, options.stop)
         self._unsent: list[tuple[int, int, Logprob | None]] = []
@@ -40,7 +41,8 @@ class Generation:
 
     def start(self, target: Stage, crowd: Crowd) -> None:
         seed = Noise().fork(secrets.randbits(64) if self._options.seed is None else self._options.seed)
-        request = Request(self.prompt, self._sampling, seed, target.model.info.vocabulary, ends=self._ends, crowd=crowd)
+        vocabulary, top = target.model.info.vocabulary, self._steering.foresee
+        request = Request(self.prompt, self._sampling, seed, vocabulary, ends=self._ends, crowd=crowd, top=top)
         below = Prediction(self._prediction, target.below) if self._prediction else None
         self.decoding = Decoding(target, request, self._options.max_new_tokens, self._distribution, self._take, below)
 

@@ -1,27 +1,39 @@
-"""Penalties, biases, bans, grammars and the user's processors. They see the answer's own tokens only, one at a time."""
+"""Penalties, biases, bans, grammars and the user's processors.
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+The target applies them to the answer's own tokens, one at a time. Drafters foresee all but the processors.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
 
-from cascade.core.logits import Logits, Scores
+from cascade.core.logits import Ids, Logits, Scores, best_of
+from cascade.core.tree import Path
 from cascade.errors import CascadeError
+from cascade.requests.grammar import Grammar
 from cascade.requests.options import SamplingConfig
 
-Mask = Callable[[Scores, Sequence[int]], None]  # given the answer so far, bans tokens in place
+CONSIDERED = 48  # of a drafter's best tokens, at the least
 
 
 class Steering:
     def __init__(
-        self, options: SamplingConfig, prompt: Sequence[int], ends: Collection[int], grammar: Mask | None
+        self,
+        options: SamplingConfig,
+        prompt: Sequence[int],
+        ends: Collection[int],
+        vocabulary: int,
+        grammar: Grammar | None,
     ) -> None:
-        self._options, self._ends, self._grammar = options, list(ends), grammar
+        self._options, self._vocabulary = options, vocabulary
+        self._ends = [token for token in ends if token < vocabulary]
+        self._grammar, self._drafters_grammar = grammar, grammar and grammar.twin()
         self._text: list[int] = []
-        self._prompt_length = len(prompt)
-        self._counts: Counter[int] = Counter()  # in the answer
-        self._seen = np.unique(prompt)
+        self._answer: list[int] = []
+        self._seen, self._counts = np.unique(prompt), np.zeros(vocabulary, np.int32)  # the counts are the answer's
         self._bias = np.array([*options.logit_bias], np.int64), np.array([*options.logit_bias.values()], np.float32)
         # Tokens that may not follow a given ending of the text.
         self._banned: dict[tuple[int, ...], set[int]] = defaultdict(set)
@@ -35,35 +47,64 @@ class Steering:
 
     def push(self, token: int) -> None:
         self._append(token)
+        self._answer.append(token)
         self._counts[token] += 1
-        if self._options.repetition_penalty != 1 and self._counts[token] == 1 and token not in self._seen:
+        if self._always and self._counts[token] == 1 and token not in self._seen:
             self._seen = np.append(self._seen, token)
 
     def apply(self, logits: Logits) -> Logits:
-        options, text = self._options, self._text
-        too_soon = len(text) - self._prompt_length < options.min_new_tokens
-        if not (self._always or too_soon):
+        """The target's logits for the next token, with every option applied."""
+        if not self._applies(()):
             return logits
         row = logits.all().copy()
+        self._adjust(row, ())
+        row = self._process(row) if self._options.logits_processor else row
+        if self._grammar:
+            row[~self._grammar.allowed(self._answer)[: len(row)]] = -np.inf
+        if row.max() == -np.inf:
+            raise CascadeError(f"the options leave no token that may come after {len(self._answer)} tokens")
+        return Logits(row)
+
+    def foresee(self, logits: Logits, count: int, path: Path) -> tuple[Ids, Scores]:
+        """Like `logits.top(count)`, for a drafter at the end of `path`, with the target's changes to the scores."""
+        if not self._applies(path):
+            return logits.top(count)
+        ids, values = self._best_allowed(logits, max(count, CONSIDERED), path)
+        known = ids < self._vocabulary
+        row, ids = np.zeros(self._vocabulary, np.float32), ids[known]
+        row[ids] = values[known]
+        self._adjust(row, path)
+        ids = ids[row[ids] > -np.inf]
+        ids = ids[np.argsort(-row[ids], kind="stable")[:count]]
+        return (ids, row[ids]) if len(ids) else logits.top(count)
+
+    def _applies(self, path: Path) -> bool:
+        return self._always or len(self._answer) + len(path) < self._options.min_new_tokens
+
+    def _best_allowed(self, logits: Logits, count: int, path: Path) -> tuple[Ids, Scores]:
+        with suppress(CascadeError):  # a draft may reach a limit of the grammar's that the answer never will
+            if self._drafters_grammar:
+                allowed = np.flatnonzero(self._drafters_grammar.allowed(self._answer, path)[: len(logits)])
+                if len(allowed):
+                    places, values = best_of(logits.all()[allowed], count)
+                    return allowed[places], values
+        return logits.top(count)
+
+    def _adjust(self, row: Scores, path: Path) -> None:
+        """Biases, penalties and bans, in place, for the token after the text and then `path`."""
+        options, seen = self._options, np.append(self._seen, path) if path else self._seen
         row[self._bias[0]] += self._bias[1]
         if (penalty := options.repetition_penalty) != 1:
-            seen = row[self._seen]
-            row[self._seen] = np.where(seen < 0, seen * penalty, seen / penalty)
+            values = row[seen]
+            row[seen] = np.where(values < 0, values * penalty, values / penalty)
         if options.presence_penalty or options.frequency_penalty:
-            counts = np.array([*self._counts.values()])
-            row[[*self._counts]] -= options.presence_penalty + options.frequency_penalty * counts
+            counts = self._counts[seen] + (seen[:, None] == path).sum(1)
+            row[seen] -= options.presence_penalty * (counts > 0) + options.frequency_penalty * counts
         for length in self._lengths:
-            row[[*self._banned.get(tuple(text[max(len(text) - length, 0) :]), ())]] = -np.inf
-        if too_soon:
-            row[[token for token in self._ends if token < len(row)]] = -np.inf
-        row = self._process(row) if options.logits_processor else row
-        if self._grammar:
-            self._grammar(row, text[self._prompt_length :])
-        if row.max() == -np.inf:
-            raise CascadeError(
-                f"the options leave no token that may come after {len(text) - self._prompt_length} tokens"
-            )
-        return Logits(row)
+            ending = (*self._text[max(len(self._text) - length, 0) :], *path)
+            row[[*self._banned.get(ending[max(len(ending) - length, 0) :], ())]] = -np.inf
+        if len(self._answer) + len(path) < options.min_new_tokens:
+            row[self._ends] = -np.inf
 
     def _append(self, token: int) -> None:
         size, text = self._options.no_repeat_ngram_size, self._text
