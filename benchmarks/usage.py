@@ -7,7 +7,7 @@ import textwrap
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 import psutil
@@ -88,12 +88,19 @@ def prediction(config: str, prompts: Path | None) -> None:
     code = "\n".join(inspect.getsource(textwrap.TextWrapper).splitlines()[95:245])
     request = f"```python\n{code}\n```\nRename `munge` to `clean` in this code, and give back all of it."
     prompt, options = plain.prompter.encode_turn(request), {"prediction": f"```python\n{code}", "max_new_tokens": 1500}
-    ours = run_trial(staged, "", prompt, options)
-    theirs = run_trial(plain, "", prompt, {"max_new_tokens": 48})
-    matching = [r for r, chunk in zip(ours.rounds, ours.chunks[1:], strict=True) if 1 in chunk.origins]
-    tokens, seconds = np.sum(matching, 0)
-    print(f"{tokens:.0f} of {len(ours.output.token_ids)} tokens in matching rounds, at {tokens / seconds:.1f} tok/s")
-    print(f"plain {speed([theirs]):.1f} tok/s: {tokens / seconds / speed([theirs]):.1f}x")
+    # Plain decoding starts from the middle of the answer, where its context is the mean, and takes a turn each round.
+    expected = plain.prompter.encode_prediction(options["prediction"])
+    halfway = [*prompt, *expected[: len(expected) // 2]]
+    ours, theirs = staged.stream(prompt, **options), plain.stream(halfway, max_new_tokens=1500, min_new_tokens=1500)
+    next(ours), next(theirs)
+    rounds, seconds, steps = [], [], []
+    while chunk := _timed(seconds, next, ours, None):
+        rounds.append((len(chunk.token_ids), seconds[-1], 1 in chunk.origins))
+        _timed(steps, next, theirs)
+    print(f"plain {1 / fmean(steps):.1f} tok/s")
+    for name, part in ("all", rounds), ("matching", [entry for entry in rounds if entry[2]]):
+        tokens, spent, _ = np.sum(part, 0)
+        print(f"{name:9}{tokens:5.0f} tokens {tokens / spent:6.1f} tok/s {fmean(steps) * tokens / spent:5.1f}x")
 
 
 def options(config: str, prompts: Path | None) -> None:

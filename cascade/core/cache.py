@@ -19,8 +19,10 @@ class Cache:
     are scratch nodes only while the whole text is stored.
     """
 
-    def __init__(self, model: Model, text: Sequence[int]) -> None:
+    def __init__(self, model: Model, text: Sequence[int], expected: int = 0) -> None:
+        """`expected` is the length of the answer, where that is known. Growing the storage means copying it."""
         self.model, self.storage = model, model.allocate()
+        self._least = min(len(text) + expected, model.info.context) + HEADROOM if expected else 0
         self.text, self.stored = list(text), 0
         self.logits: dict[Path, Logits] = {}  # of each scratch node; the empty path is the text's last token
         self._slots: dict[Path, int] = {}
@@ -55,7 +57,8 @@ class Cache:
                 known -= 1
             fresh.update((path[:length], None) for length in range(known + 1, len(path) + 1))
         nodes, limit = list(fresh), self.model.info.max_rows
-        self.storage.reserve(len(self.text) + len(self._slots) + len(nodes) + (0 if self.stored else HEADROOM))
+        needed = len(self.text) + len(self._slots) + len(nodes) + (0 if self.stored else HEADROOM)
+        self.storage.reserve(max(needed, self._least))
         while self.unread or nodes:
             read = min(self.unread, limit)
             batch, nodes = nodes[: limit - read], nodes[limit - read :]

@@ -46,6 +46,7 @@ class Request:
     target_vocabulary: int = 0  # the text may hold any id below this
     level: int = 0
     ends: Collection[int] = ()  # tokens that end the answer
+    expected: int = 0  # tokens in the answer, if the caller has predicted it
     crowd: Crowd = field(default_factory=Crowd)
     meters: list[Meter] = field(default_factory=list)
     above: Cache | None = None  # the verifier's cache, which a drafter may only read

@@ -36,7 +36,7 @@ class Stage:
 
     def resume(self, request: Request) -> Cache:
         """A cache for the request, which starts from an earlier one's if it carries on that conversation."""
-        prompt, cache = request.prompt, Cache(self.model, request.prompt)
+        prompt, cache = request.prompt, Cache(self.model, request.prompt, request.expected)
         for index, (earlier, text, storage) in reversed(list(enumerate(self._recent))):
             kept = max(len(earlier) - REWRITTEN, 1)
             if len(prompt) > len(earlier) and prompt[:kept] == earlier[:kept]:

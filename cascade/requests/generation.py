@@ -41,8 +41,16 @@ class Generation:
 
     def start(self, target: Stage, crowd: Crowd) -> None:
         seed = Noise().fork(secrets.randbits(64) if self._options.seed is None else self._options.seed)
-        vocabulary, top = target.model.info.vocabulary, self._steering.foresee
-        request = Request(self.prompt, self._sampling, seed, vocabulary, ends=self._ends, crowd=crowd, top=top)
+        request = Request(
+            self.prompt,
+            self._sampling,
+            seed,
+            target.model.info.vocabulary,
+            ends=self._ends,
+            expected=min(len(self._prediction or ()), self._options.max_new_tokens),
+            crowd=crowd,
+            top=self._steering.foresee,
+        )
         below = Prediction(self._prediction, target.below) if self._prediction else None
         self.decoding = Decoding(target, request, self._options.max_new_tokens, self._distribution, self._take, below)
 

@@ -15,6 +15,8 @@ from cascade.policies.guessing import Candidates, grow_guesses
 
 ANCHOR = 3  # tokens that must match to find the place again after a difference
 TRUSTED = 3  # with a shorter match, the config's own drafters do better
+# A departure is taken to last this long, and this much more for each token that it has lasted.
+BRIEF, LASTING = 12, 6
 
 
 class Prediction(Drafter):
@@ -38,7 +40,7 @@ class _Following(Draft):
             self._places[tuple(tokens[end - ANCHOR : end])].append(end)
         self._recent: Path = ()
         self._next = self._matched = 0  # the place in the prediction, and how many tokens before it have matched
-        self._lost = False
+        self._lost, self._departed = False, 0
 
     def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None] | None:
         return self._below.read_prompt(budget, pass_seconds) if self._below else None
@@ -46,7 +48,8 @@ class _Following(Draft):
     def propose(self, stems: list[Node], budget: Budget) -> Work[None] | None:
         following = not self._lost and self._next < len(self._tokens)
         if self._below and not (following and self._matched >= TRUSTED):
-            return self._below.propose(stems, budget)
+            # With the end in sight, a drafter does not stop to read all that has matched since it last ran.
+            return self._below.propose(stems, budget.within(BRIEF + LASTING * self._departed))
         if following:
             grow_guesses(stems, replace(budget, floor=0.0), self._policy, self._candidates)
         return None
@@ -63,6 +66,7 @@ class _Following(Draft):
                 self._matched, self._lost = ANCHOR, False
             else:
                 self._matched, self._lost = 0, True
+            self._departed = 0 if self._matched > ANCHOR else self._departed + 1
 
     def close(self) -> None:
         if self._below:

@@ -34,6 +34,7 @@ class Steering:
         self._text: list[int] = []
         self._answer: list[int] = []
         self._seen, self._counts = np.unique(prompt), np.zeros(vocabulary, np.int32)  # the counts are the answer's
+        self._lowest_best, self._highest_best = np.inf, -np.inf  # of the target's logits at each token
         self._bias = np.array([*options.logit_bias], np.int64), np.array([*options.logit_bias.values()], np.float32)
         # Tokens that may not follow a given ending of the text.
         self._banned: dict[tuple[int, ...], set[int]] = defaultdict(set)
@@ -57,6 +58,9 @@ class Steering:
         if not self._applies(()):
             return logits
         row = logits.all().copy()
+        if self._options.repetition_penalty != 1:
+            best = float(logits.top(1)[1][0])
+            self._lowest_best, self._highest_best = min(self._lowest_best, best), max(self._highest_best, best)
         self._adjust(row, ())
         row = self._process(row) if self._options.logits_processor else row
         if self._grammar:
@@ -72,7 +76,7 @@ class Steering:
         ids, values = self._best_allowed(logits, max(count, CONSIDERED), path)
         known = ids < self._vocabulary
         row, ids = np.zeros(self._vocabulary, np.float32), ids[known]
-        row[ids] = values[known]
+        row[ids] = values[known] + self._offset(logits)
         self._adjust(row, path)
         ids = ids[row[ids] > -np.inf]
         ids = ids[np.argsort(-row[ids], kind="stable")[:count]]
@@ -80,6 +84,13 @@ class Steering:
 
     def _applies(self, path: Path) -> bool:
         return self._always or len(self._answer) + len(path) < self._options.min_new_tokens
+
+    def _offset(self, logits: Logits) -> float:
+        """The repetition penalty multiplies, and one model's logits may lie a hundred below another's."""
+        if self._lowest_best > self._highest_best:
+            return 0.0
+        best = float(logits.top(1)[1][0])
+        return min(max(best, self._lowest_best), self._highest_best) - best
 
     def _best_allowed(self, logits: Logits, count: int, path: Path) -> tuple[Ids, Scores]:
         with suppress(CascadeError):  # a draft may reach a limit of the grammar's that the answer never will
