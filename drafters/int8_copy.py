@@ -3,19 +3,27 @@
 It is seldom wrong. So the wasted rows of trees go through its cheaper passes, and the target confirms long chains.
 """
 
+from collections.abc import Mapping
+from functools import partial
+
 from cascade.core.draft import Budget, Draft, Drafter, Request
+from cascade.core.logits import Logits
 from cascade.core.schedule import Work
 from cascade.core.stage import CopyStage
-from cascade.core.tree import Node
+from cascade.core.tree import Node, Path
 from cascade.options import Options
 from cascade.plugins import DrafterType
+from cascade.policies.auto import Experience
 from cascade.policies.calibration import Calibration
+from cascade.policies.chaining import Chaining
 from cascade.policies.options import TreeOptions
 from cascade.workshop import Workshop
 from drafters.transformer import TransformerDraft, TransformerDrafter
 
 RECORD = 50  # hits that it is credited with from the start
-STEP_ROWS, WORTHWHILE = 3, 0.36  # a pass with this many rows for each request may take this part of the target's
+STEP_ROWS, CHAIN_ROWS = 4, 16  # in a usual pass of the copy, and in the target's pass over its chain
+MEMORY = 0.9  # of the tokens that a step gains, at each step
+DISCOUNT = 0.995  # of its costs in each round that it sits out, so that an unlucky measurement is not final
 
 
 class CopyOptions(Options):
@@ -27,32 +35,54 @@ class CopyDrafter(TransformerDrafter):
 
     def __init__(self, stage: CopyStage, tree: TreeOptions) -> None:
         super().__init__("int8_copy", stage, tree)
+        if tree.policy == "auto":
+            self.policies = partial(Chaining, Experience(), stage.pace)
         self.calibrations.greedy = Calibration([-3.5, 3.0, 8.0, 0.0, 0.0, 0.0], RECORD)
         self.calibrations.shared_noise = Calibration([-3.5, 3.0, 7.5, 0.0, 0.0, 0.0], RECORD)
         self.calibrations.drawn = Calibration([-4.0, 0.5, 8.0, -0.3], RECORD)
+        self.stride = 1.0  # the tokens that a step has lately gained, or would have
+
+    @property
+    def gain(self) -> float:
+        """The tokens that a tree made for the target would gain, for each that a step gains.
+
+        The target has about twice the free rows. That matters little until the drafters below fill the copy's.
+        """
+        return min(1.1 + (self.stride / 5.5) ** 4, 2)
 
     def start(self, request: Request) -> Draft:
         return CopyDraft(self, request)
 
 
 class CopyDraft(TransformerDraft):
+    def __init__(self, drafter: CopyDrafter, request: Request) -> None:
+        super().__init__(drafter, request)
+        self._drafter, self._passes, self._asked = drafter, 0, False
+
+    def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
+        steps, self._passes = self.request.meter.passes - self._passes, self.request.meter.passes
+        if self._asked:
+            stride = (len(tokens) - 1) / steps if steps else len(tokens) / self._drafter.gain
+            kept = MEMORY ** max(steps, 1)
+            self._drafter.stride = kept * self._drafter.stride + (1 - kept) * stride
+        self._asked = False
+        super().commit(tokens, scored)
+
     def _grow(self, stems: list[Node], budget: Budget) -> Work[bool]:
-        """In a batch, rows rather than weights soon set the cost of a pass, and the copy's rows are little cheaper."""
-        if budget.crowded:
-            own = self.stage.costs.curve(self.request.crowd.size)[STEP_ROWS]
-            if own * budget.second > WORTHWHILE * (budget.base + budget.prices[STEP_ROWS - 1]):
-                return False
+        self._asked = True
+        if self.policy.adaptive and not self._pays(budget):
+            self.stage.costs.discount(DISCOUNT)
+            return False
         return (yield from super()._grow(stems, budget))
 
-    def _pick(self, leaves: dict[Node, Node | None]) -> list[Node]:
-        """The policy weighs one level against its cost. Here a step gains several, each worth as much as the first."""
-        seconds, pace = self.verifier.seconds(), self.stage.pace.rate() / self.request.crowd.size
-        shared = max(seconds[1] - 1 / pace, 0) if pace else 0
-        return self.policy.pick(list(leaves), seconds - shared, self.cache.unread)
+    def _pays(self, budget: Budget) -> bool:
+        """Whether a token costs less through a step here and a row of the target, than through the target's own trees.
 
-    def _floor(self, leaf: Node) -> float:
-        """However unlikely a node from below was, it is all but sure once the copy accepts it."""
-        return 0.0
+        It does not if the drafters below are so good, or the batch so large, that they fill the target's free rows.
+        """
+        step = budget.second * self.stage.costs.curve(self.request.crowd.size)[STEP_ROWS]
+        tree, chain = budget.base + budget.prices[[STEP_ROWS - 1, CHAIN_ROWS - 1]]
+        return bool(step + self._drafter.stride * chain / CHAIN_ROWS <= tree / self._drafter.gain)
 
 
 def build(options: CopyOptions, below: Drafter | None, workshop: Workshop) -> Drafter:

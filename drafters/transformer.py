@@ -49,7 +49,7 @@ class TransformerDraft(Draft):
         if self.policy.adaptive and costs.single() > TOO_COSTLY * pass_seconds > 0:
             self._off = "off: its pass takes nearly as long as its verifier's"
             costs.discount(0.98)  # so that one unlucky measurement is not final
-        elif self.cache.unread > 1 and self._room() > 0 and not self.policy.declines(budget):
+        elif self._room() > 0 and not self.policy.declines(budget) and (self.cache.unread > 1 or not costs.single()):
             yield from self.verifier.score([Node()])
         yield from self.verifier.read_prompt_below()
 
@@ -83,7 +83,7 @@ class TransformerDraft(Draft):
             yield from self._ask_below(list(hints.values()), list(hints))
         for stem in stems:
             self._settle(stem, hints.get(stem), leaves)
-        while picked := self._pick(leaves):
+        while picked := self.policy.pick(list(leaves), self.verifier.seconds(), self.cache.unread):
             below = [Node(leaf.path, leaf.chance / picked[0].chance if picked[0].chance else 1) for leaf in picked]
             yield from self._ask_below(below, picked)
             if self.policy.adaptive and len(picked) == 1 and _is_sure(below[0]):
@@ -91,26 +91,18 @@ class TransformerDraft(Draft):
                 break
             yield from self.verifier.score(below)
             advances = [self._follow(leaf, proposed, leaves) for leaf, proposed in zip(picked, below, strict=True)]
-            if self.verifier.draft:
-                self.verifier.advanced(advances[0])
+            self.verifier.advanced(advances[0])
         if self.policy.adaptive:
             for leaf, hint in leaves.items():
                 self._adopt(leaf, hint)
         self.policy.finish()
         return any(stem.children or stem.spare or stem.path in self.cache.logits for stem in stems)
 
-    def _pick(self, leaves: dict[Node, Node | None]) -> list[Node]:
-        return self.policy.pick(list(leaves), self.verifier.seconds(), self.cache.unread)
-
     def _ask_below(self, stems: list[Node], picked: list[Node]) -> Work[None]:
         if self.verifier.draft:
             depth = max(len(leaf.path) + self.policy.reach(leaf) for leaf in picked) - 1
-            budget = self.verifier.budget(len(picked) + max(self.cache.unread - 1, 0), depth, self._floor(picked[0]))
-            yield from self.verifier.ask(stems, budget)
-
-    def _floor(self, leaf: Node) -> float:
-        """A node from below is of use only if this stage would have expanded it."""
-        return self.policy.bar / leaf.chance if leaf.chance else 1
+            rows = len(picked) + max(self.cache.unread - 1, 0)
+            yield from self.verifier.ask(stems, self.verifier.budget(rows, depth, self.policy.floor(picked[0])))
 
     def _follow(self, leaf: Node, proposed: Node, leaves: dict[Node, Node | None]) -> int:
         """Verify the tree from below, and branch at each node of the accepted path. Returns the levels gained."""

@@ -45,6 +45,10 @@ class Policy(ABC):
         """The leaves for the drafter's next pass to expand, if any. It has `unread` tokens of text to catch up on."""
         return leaves
 
+    def floor(self, leaf: Node) -> float:
+        """The least chance with which a node from below, under `leaf`, would be expanded."""
+        return self.bar / leaf.chance if leaf.chance else 1
+
     def finish(self) -> None:  # noqa: B027 - optional
         """The trees are complete."""
 

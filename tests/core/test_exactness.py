@@ -13,7 +13,7 @@ from cascade.core.noise import Noise
 from cascade.core.stage import Stage, Verifier
 from drafters.branching import Drawing
 from drafters.transformer import TransformerDraft
-from tests.support.toys import ToyModel, decode, ngram, transformer
+from tests.support.toys import ToyModel, copy_of_target, decode, ngram, transformer
 
 PROMPT = [0, 1, 1, 0, 1]
 REJECTION = Sampling(temperature=0.8, coupling="rejection")
@@ -107,6 +107,7 @@ CASCADES = {
     ),
     "four levels": (three_drafters, 2, 5),
     "four levels, auto": (lambda model: transformer(model(1), transformer(model(2), ngram())), 2, 5),
+    "copy, auto": (lambda model: copy_of_target(model(1), transformer(model(2), ngram())), 2, 5),
 }
 
 

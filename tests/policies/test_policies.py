@@ -7,7 +7,7 @@ from cascade.core.costs import PassCosts
 from cascade.core.distribution import Sampling
 from cascade.core.stage import Stage
 from cascade.policies.calibration import Calibration
-from tests.support.toys import ToyModel, decode, ngram, transformer
+from tests.support.toys import ToyModel, copy_of_target, decode, decode_plainly, ngram, transformer
 
 
 def timed(clock, seconds, free_rows, error=0.0, seed=1, **options):
@@ -39,6 +39,25 @@ def test_a_useless_or_costly_drafter_backs_off_and_says_so(clock, seconds, error
     rate, meters = speed(Stage(timed(clock, 1, 4), drafter))
     assert rate > 0.95
     assert "off" in meters[1].note
+
+
+@pytest.mark.parametrize(("copy_seconds", "error", "least"), [(0.25, 1.0, 1.25), (0.25, 0.02, 0.93), (0.6, 0.25, 0.93)])
+@pytest.mark.parametrize("sampling", [Sampling(), Sampling(0.7, coupling="rejection")])
+def test_the_copy_helps_a_weak_drafter_and_otherwise_stands_aside(clock, sampling, copy_seconds, error, least):
+    def run(above):
+        stage = Stage(timed(clock, 1, 12), above(transformer(timed(clock, 0.02, 4, error))))
+        assert decode(stage, [7], 60)[0] == decode_plainly(stage.model, [7], 60)
+        return speed(stage, sampling)[0]
+
+    copy = timed(clock, copy_seconds, 5, 0.004, seed=2)
+    assert run(lambda below: copy_of_target(copy, below)) > least * run(lambda below: below)
+
+
+def test_a_copy_that_is_mostly_wrong_backs_off(clock):
+    """As it is when the user's logits processor rewrites the target's scores."""
+    rate, meters = speed(Stage(timed(clock, 1, 12), copy_of_target(timed(clock, 0.25, 5, 100), ngram())))
+    assert rate > 0.93
+    assert "backed off" in meters[1].note
 
 
 def test_drafting_comes_back_within_a_request(clock):

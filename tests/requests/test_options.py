@@ -94,6 +94,34 @@ def test_a_schema_is_obeyed_whatever_drafts(engines, seed):
     assert Answer(**json.loads(outputs[0].text))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"repetition_penalty": 3},
+        {"presence_penalty": -1, "frequency_penalty": 0.7, "temperature": 0.1, "seed": 1},
+        {"no_repeat_ngram_size": 1},
+        {"json_schema": Answer},
+        {"json_schema": {"type": "array", "items": {"type": "boolean"}, "minItems": 9}, "logit_bias": {83: 9}},
+    ],
+)
+def test_a_perfect_drafter_foresees_the_options(engines, options):
+    output = engines[1].generate(PROMPT, max_new_tokens=LENGTH, **options)
+    assert output.token_ids == tokens(engines[0], **options) != tokens(engines[0])
+    assert output.stats.target_passes <= 2 + len(output.token_ids) // 5 + ("no_repeat_ngram_size" in options)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_looking_ahead_in_a_grammar_leaves_no_trace(engines, seed):
+    rng, grammars = np.random.default_rng(seed), engines[0].prompter.grammars
+    answer = tokens(engines[0], json_schema=Answer, temperature=1, seed=seed)[:-1]
+    scout = grammars.start(Answer.model_json_schema(), [END])
+    for length in range(len(answer) + 1):
+        path = tuple(answer[length : length + rng.integers(6)])
+        expected = grammars.start(Answer.model_json_schema(), [END]).allowed([*answer[:length], *path])
+        assert not scout.allowed(answer[:length], (*path, 0)).any()
+        assert np.array_equal(scout.allowed(answer[:length], path), expected)
+
+
 def nested(depth):
     schema = {}
     for _ in range(depth):

@@ -12,8 +12,9 @@ from cascade.core.logits import Logits
 from cascade.core.model import ModelInfo
 from cascade.core.noise import Noise
 from cascade.core.schedule import drive
-from cascade.core.stage import Stage
+from cascade.core.stage import CopyStage, Stage
 from cascade.policies.options import TreeOptions
+from drafters.int8_copy import CopyDrafter
 from drafters.ngram import NgramDrafter, NgramOptions
 from drafters.transformer import TransformerDrafter
 
@@ -87,6 +88,10 @@ def ngram(**tree):
 
 def transformer(model, below=None, **tree):
     return TransformerDrafter(model.info.name, Stage(model, below), TreeOptions(**tree))
+
+
+def copy_of_target(model, below=None, **tree):
+    return CopyDrafter(CopyStage(model, below), TreeOptions(**tree))
 
 
 class Scripted(Drafter, Draft):
