@@ -3,14 +3,12 @@
 It is seldom wrong. So the wasted rows of trees go through its cheaper passes, and the target confirms long chains.
 """
 
-from collections.abc import Mapping
 from functools import partial
 
 from cascade.core.draft import Budget, Draft, Drafter, Request
-from cascade.core.logits import Logits
 from cascade.core.schedule import Work
 from cascade.core.stage import CopyStage
-from cascade.core.tree import Node, Path
+from cascade.core.tree import Node
 from cascade.options import Options
 from cascade.plugins import DrafterType
 from cascade.policies.auto import Experience
@@ -22,7 +20,7 @@ from drafters.transformer import TransformerDraft, TransformerDrafter
 
 RECORD = 50  # hits that it is credited with from the start
 STEP_ROWS, CHAIN_ROWS = 4, 16  # in a usual pass of the copy, and in the target's pass over its chain
-MEMORY = 0.9  # of the tokens that a step gains, at each step
+FULL_STRIDE = 5.3
 DISCOUNT = 0.995  # of its costs in each round that it sits out, so that an unlucky measurement is not final
 
 
@@ -40,36 +38,13 @@ class CopyDrafter(TransformerDrafter):
         self.calibrations.greedy = Calibration([-3.5, 3.0, 8.0, 0.0, 0.0, 0.0], RECORD)
         self.calibrations.shared_noise = Calibration([-3.5, 3.0, 7.5, 0.0, 0.0, 0.0], RECORD)
         self.calibrations.drawn = Calibration([-4.0, 0.5, 8.0, -0.3], RECORD)
-        self.stride = 1.0  # the tokens that a step has lately gained, or would have
-
-    @property
-    def gain(self) -> float:
-        """The tokens that a tree made for the target would gain, for each that a step gains.
-
-        The target has about twice the free rows. That matters little until the drafters below fill the copy's.
-        """
-        return min(1.1 + (self.stride / 5.5) ** 4, 2)
 
     def start(self, request: Request) -> Draft:
         return CopyDraft(self, request)
 
 
 class CopyDraft(TransformerDraft):
-    def __init__(self, drafter: CopyDrafter, request: Request) -> None:
-        super().__init__(drafter, request)
-        self._drafter, self._passes, self._asked = drafter, 0, False
-
-    def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
-        steps, self._passes = self.request.meter.passes - self._passes, self.request.meter.passes
-        if self._asked:
-            stride = (len(tokens) - 1) / steps if steps else len(tokens) / self._drafter.gain
-            kept = MEMORY ** max(steps, 1)
-            self._drafter.stride = kept * self._drafter.stride + (1 - kept) * stride
-        self._asked = False
-        super().commit(tokens, scored)
-
     def _grow(self, stems: list[Node], budget: Budget) -> Work[bool]:
-        self._asked = True
         if self.policy.adaptive and not self._pays(budget):
             self.stage.costs.discount(DISCOUNT)
             return False
@@ -82,7 +57,10 @@ class CopyDraft(TransformerDraft):
         """
         step = budget.second * self.stage.costs.curve(self.request.crowd.size)[STEP_ROWS]
         tree, chain = budget.base + budget.prices[[STEP_ROWS - 1, CHAIN_ROWS - 1]]
-        return bool(step + self._drafter.stride * chain / CHAIN_ROWS <= tree / self._drafter.gain)
+        # The target's own trees are wider, so they gain more than a step: far more, once steps gain all that they can.
+        stride = self.stage.pace.stride()
+        wider = min(1.3 + (stride / FULL_STRIDE) ** 4, 2)
+        return bool(step + stride * chain / CHAIN_ROWS <= tree / wider)
 
 
 def build(options: CopyOptions, below: Drafter | None, workshop: Workshop) -> Drafter:

@@ -14,7 +14,6 @@ from cascade.policies.options import TreeOptions
 from cascade.workshop import Workshop
 from drafters.branching import Calibrations, Drawing, Guessing
 
-SURE, SURE_RUN = 0.9, 8  # this many guesses in a row, each this likely, need no second opinion
 TOO_COSTLY = 0.7  # of the verifier's pass
 
 
@@ -86,7 +85,7 @@ class TransformerDraft(Draft):
         while picked := self.policy.pick(list(leaves), self.verifier.seconds(), self.cache.unread):
             below = [Node(leaf.path, leaf.chance / picked[0].chance if picked[0].chance else 1) for leaf in picked]
             yield from self._ask_below(below, picked)
-            if self.policy.adaptive and len(picked) == 1 and _is_sure(below[0]):
+            if len(picked) == 1 and self.policy.trusts(below[0]):
                 leaves[picked[0]] = below[0]
                 break
             yield from self.verifier.score(below)
@@ -153,16 +152,6 @@ class TransformerDraft(Draft):
         if self.request.sampling.draws:
             return self.request.seed.fork(self.request.level, self._proposals, len(path), *path)
         return self.request.noise(len(self.cache.text) + len(path))
-
-
-def _is_sure(node: Node) -> bool:
-    """Drawn nodes never count: skipping their verification because of what was drawn would bias the rest."""
-    for _ in range(SURE_RUN):
-        best = max(node.hints().values(), key=lambda child: child.share, default=None)
-        if best is None or best.share < SURE or any(child.q for child in node.children):
-            return False
-        node = best
-    return True
 
 
 def build(options: TransformerOptions, below: Drafter | None, workshop: Workshop) -> Drafter:

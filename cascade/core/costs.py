@@ -67,14 +67,21 @@ class PassCosts:
 
 
 class Pace:
-    """Tokens a second over the last few dozen steps."""
+    """How fast a stage has advanced, over the last few dozen steps."""
 
     def __init__(self) -> None:
-        self._tokens = self._seconds = 0.0
+        self._tokens = self._seconds = self._steps = 0.0
 
-    def record(self, tokens: float, seconds: float) -> None:
-        self._tokens = PACE_MEMORY * self._tokens + tokens
+    def record(self, tokens: int, seconds: float, requests: int) -> None:
+        """One request's step, while that many were running."""
+        self._tokens = PACE_MEMORY * self._tokens + tokens * requests
         self._seconds = PACE_MEMORY * self._seconds + seconds
+        self._steps = PACE_MEMORY * self._steps + requests
 
     def rate(self) -> float:
+        """Tokens a second, over all requests."""
         return self._tokens / self._seconds if self._seconds else 0.0
+
+    def stride(self) -> float:
+        """Tokens a step."""
+        return self._tokens / self._steps if self._steps else 0.0

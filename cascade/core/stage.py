@@ -136,7 +136,7 @@ class Verifier:
 
     def advanced(self, tokens: int) -> None:
         """End a step that took its likeliest stem this far."""
-        self.stage.pace.record(tokens * self.request.crowd.size, time.perf_counter() - self._step_began)
+        self.stage.pace.record(tokens, time.perf_counter() - self._step_began, self.request.crowd.size)
 
     def read_prompt_below(self) -> Work[None]:
         if self.draft:

@@ -25,6 +25,7 @@ BAR_MEMORY = 0.8
 MOST_STEMS = 16
 LEAST_CHANCE = 0.01
 TOKENS_A_ROUND = 4
+SURE, SURE_RUN = 0.9, 8  # this many guesses in a row, each this likely, need no second opinion
 DEAR = 0.6  # tokens for a row: the few nodes that are surer than this would not repay the search for them
 PROBING = 0.025  # the part of the time that a drafter which is losing may spend on finding out whether it still is
 
@@ -103,6 +104,14 @@ class Auto(Policy):
             self._passes, self._rested = self._passes + 1, 0.0
             self._spent += self.budget.second * seconds.item(count)
         return leaves[:count]
+
+    def trusts(self, proposed: Node) -> bool:
+        for _ in range(SURE_RUN):
+            best = max(proposed.hints().values(), key=lambda child: child.share, default=None)
+            if best is None or best.share < SURE or any(child.q for child in proposed.children):
+                return False
+            proposed = best
+        return True
 
     def finish(self) -> None:
         self._reprice()

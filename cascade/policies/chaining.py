@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from cascade.core.costs import Pace
-from cascade.core.tree import Node
+from cascade.core.tree import Node, descendants
 from cascade.policies.auto import Auto, Experience
 from cascade.policies.policy import Seconds
 
+SURE_TOKENS = 4.5  # a tree that is expected to gain this many makes good use of the rows above as it is
 HORIZON = 32  # further nodes that are thought about
 AGREEMENT = 0.985  # expected of each, until less is seen
 MEMORY = 0.9  # of that figure, at each node
@@ -27,6 +28,10 @@ class Chaining(Auto):
     def floor(self, leaf: Node) -> float:
         """However unlikely a node from below was, it is all but sure once this stage accepts it."""
         return 0.0
+
+    def trusts(self, proposed: Node) -> bool:
+        nodes = list(descendants([proposed]))
+        return not any(node.q for node in nodes) and sum(node.chance for node in nodes) > SURE_TOKENS
 
     def pick(self, leaves: list[Node], seconds: Seconds, unread: int) -> list[Node]:
         """The best leaf, if the round would have a higher rate with some longer chain.

@@ -49,6 +49,13 @@ class Policy(ABC):
         """The least chance with which a node from below, under `leaf`, would be expanded."""
         return self.bar / leaf.chance if leaf.chance else 1
 
+    def trusts(self, proposed: Node) -> bool:
+        """Whether a tree from below should go up without this stage's opinion.
+
+        Drawn nodes never should: skipping their verification because of what was drawn would bias the rest.
+        """
+        return False
+
     def finish(self) -> None:  # noqa: B027 - optional
         """The trees are complete."""
 

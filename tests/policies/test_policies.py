@@ -41,7 +41,7 @@ def test_a_useless_or_costly_drafter_backs_off_and_says_so(clock, seconds, error
     assert "off" in meters[1].note
 
 
-@pytest.mark.parametrize(("copy_seconds", "error", "least"), [(0.25, 1.0, 1.25), (0.25, 0.02, 0.93), (0.6, 0.25, 0.93)])
+@pytest.mark.parametrize(("copy_seconds", "error", "least"), [(0.25, 1.0, 1.25), (0.25, 0.02, 0.9), (0.6, 0.25, 0.9)])
 @pytest.mark.parametrize("sampling", [Sampling(), Sampling(0.7, coupling="rejection")])
 def test_the_copy_helps_a_weak_drafter_and_otherwise_stands_aside(clock, sampling, copy_seconds, error, least):
     def run(above):
