@@ -45,6 +45,22 @@ def test_each_cpu_gets_its_own_best_instructions(cpu):
         assert instruction in machine.emit_assembly(parsed)
 
 
+@pytest.mark.parametrize(
+    ("cpu", "found"),
+    [
+        ("generic", set()),
+        ("cortex-a72", set()),
+        ("neoverse-n1", {"dotprod"}),
+        ("neoverse-v2", {"dotprod", "bf16"}),
+        ("apple-m2", {"dotprod"}),
+    ],
+)
+def test_arms_dot_products_are_found_though_llvm_does_not_list_them(cpu, found):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    assert isa.features_of(ARM, cpu, "+neon,+fp-armv8,-sve") == {"neon", "fp-armv8", *found}
+
+
 def test_a_cpu_without_vectors_gets_no_kernels():
     assert isa.select(X86, {"sse2", "avx"}) is None
 

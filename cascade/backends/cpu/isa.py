@@ -2,9 +2,24 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
+from functools import cache
 
 from llvmlite import binding
 from numba.core import codegen, config
+
+ARM = "aarch64", "arm64"
+ARM_PROBE = """
+define i32 @dot(<16 x i8> %x) {
+  %wide = sext <16 x i8> %x to <16 x i32>
+  %squares = mul <16 x i32> %wide, %wide
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %squares)
+  ret i32 %sum
+}
+define <4 x bfloat> @narrow(<4 x float> %x) {
+  %narrow = fptrunc <4 x float> %x to <4 x bfloat>
+  ret <4 x bfloat> %narrow
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,7 @@ def select(triple: str, features: Set[str]) -> Isa | None:
     def given(feature: str, instruction: str) -> str | None:
         return instruction if feature in features else None
 
-    if triple.startswith(("aarch64", "arm64")):
+    if triple.startswith(ARM):
         bfloat16 = given("bf16", "llvm.aarch64.neon.bfdot.v4f32.v8bf16")
         return Isa("neon", 4, 4, 6, bfloat16, int8_dot=given("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8"))
     if {"avx512f", "avx512bw"} <= features:
@@ -46,7 +61,22 @@ def select(triple: str, features: Set[str]) -> Isa | None:
     return None
 
 
+def features_of(triple: str, cpu: str, listed: str) -> set[str]:
+    """On Arm, LLVM lists no dot products among a host's features, so see what it compiles for a CPU of that name."""
+    features = {name[1:] for name in listed.split(",") if name.startswith("+")}
+    if triple.startswith(ARM):
+        machine = binding.Target.from_triple(triple).create_target_machine(cpu, listed)
+        code = machine.emit_assembly(binding.parse_assembly(ARM_PROBE))
+        features |= {"dotprod"} if "sdot" in code else set()
+        # The published gains from `bfdot` are on Arm's own cores.
+        features |= {"bf16"} if "bfcvt" in code and not cpu.startswith("apple") else set()
+    return features
+
+
+@cache
 def host() -> Isa | None:
-    """The instruction set that Numba compiles for: this CPU's, or the one in NUMBA_CPU_FEATURES."""
-    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return select(binding.get_process_triple(), {name[1:] for name in features.split(",") if name.startswith("+")})
+    """The instruction set that Numba compiles for: this CPU's, or the one in NUMBA_CPU_NAME and NUMBA_CPU_FEATURES."""
+    codegen.initialize_llvm()
+    triple, cpu = binding.get_process_triple(), config.CPU_NAME or binding.get_host_cpu_name()
+    listed = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return select(triple, features_of(triple, cpu, listed))
