@@ -18,8 +18,8 @@ WINDOW = 240
 
 def log_probabilities(model: Model, window: list[int]) -> torch.Tensor:
     """[WINDOW - 1, vocabulary], for each token but the first."""
-    segments = Cache(model, window[:1]).plan([tuple(window[1:-1])])
-    rows = [row.all() for segment, _ in segments for row in model.score([segment])]
+    paths = [tuple(window[1:end]) for end in range(1, len(window))]
+    rows = [row.all() for row in Cache(model, window[:1]).score(paths)]
     return torch.from_numpy(np.stack(rows)).double().log_softmax(-1)
 
 

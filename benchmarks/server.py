@@ -1,6 +1,5 @@
 """`cascade serve` on loopback, through the openai client: `python -m benchmarks.server PART`."""
 
-import argparse
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ import numpy as np
 import openai
 import psutil
 
+from benchmarks.parts import parser_for
 from cascade import Cascade
 from cascade.prompt_files import read_prompts
 
@@ -62,19 +62,14 @@ def load(llm: Cascade, client: openai.OpenAI, server: psutil.Process) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (stream, load)}
-    listing = "\n".join(f"{name:8}{part.__doc__}" for name, part in parts.items())
-    parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("config", nargs="?", default="chat")
-    args = parser.parse_args()
+    args = parser_for(__doc__, stream, load).parse_args()
     command = [sys.executable, "-m", "cascade", "serve", "-c", args.config, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = next(line.split()[-1] for line in server.stderr if line.startswith("Serving on"))
             direct = openai.DefaultHttpxClient(trust_env=False)
             client = openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=direct)
-            parts[args.part](Cascade.from_config(args.config), client, psutil.Process(server.pid))
+            args.parts[args.part](Cascade.from_config(args.config), client, psutil.Process(server.pid))
         finally:
             server.terminate()
 

@@ -1,6 +1,5 @@
 """What each way of asking costs, as ratios in one run: `python -m benchmarks.usage PART`."""
 
-import argparse
 import inspect
 import itertools
 import textwrap
@@ -14,6 +13,7 @@ import psutil
 import torch
 from transformers import AutoModelForCausalLM
 
+from benchmarks.parts import parser_for
 from cascade import Cascade
 from cascade.lab.arms import build_arms, prompt_rows, with_drafters
 from cascade.lab.trials import run_trial, speed, warm_up
@@ -44,6 +44,19 @@ def sampling(config: str, prompts: Path | None) -> None:
     speeds = totals[:, 0] / totals[:, 1]
     for name, own in zip(ways, speeds, strict=True):
         print(f"{name:13}{own:6.1f} tok/s  {own / speeds[0]:.0%} of greedy")
+
+
+def copy(config: str, prompts: Path | None) -> None:
+    """The config's drafters under the target's int8 copy, against the same alone."""
+    settings, workshop = open_config(config, progress=True)
+    engines = [Cascade(with_drafters(settings, [*top, *settings.drafters]), workshop) for top in ([], ["int8_copy"])]
+    for llm in engines:
+        warm_up(llm, {})
+    encoded = engines[0].prompter.encode_rows(prompt_rows(prompts), raw=False)
+    ways = {"greedy": (1, GREEDY), "temperature 0.7": (1, GREEDY | {"temperature": 0.7, "seed": 0})}
+    for name, (count, way) in (ways | {"2 requests": (2, GREEDY), "4 requests": (4, GREEDY)}).items():
+        groups = (encoded[first : first + count] for first in range(0, len(encoded), count))
+        _print_pair(name, sum(_round_by_round(engines, group, 2 * [way]) for group in groups))
 
 
 def poor_drafters(config: str, prompts: Path | None) -> None:
@@ -103,6 +116,16 @@ def prediction(config: str, prompts: Path | None) -> None:
         print(f"{name:9}{tokens:5.0f} tokens {tokens / spent:6.1f} tok/s {fmean(steps) * tokens / spent:5.1f}x")
 
 
+def schema(config: str, prompts: Path | None) -> None:
+    """Answers that must match a JSON schema, against plain decoding under the same schema."""
+    engines, text = plain_and_staged(config), {"type": "string"}
+    fields = {"title": text, "author_name": text, "year_published": {"type": "integer"}, "opening_line": text}
+    way = GREEDY | {"json_schema": {"properties": fields, "required": list(fields), "type": "object"}}
+    books = "Moby-Dick", "Emma", "Frankenstein", "Walden", "Middlemarch", "Dracula"
+    encoded = [engines[0].prompter.encode_turn(f"Describe {book} in JSON.") for book in books]
+    _print_pair("schema", sum(_round_by_round(engines, [prompt], 2 * [way]) for prompt in encoded))
+
+
 def options(config: str, prompts: Path | None) -> None:
     """Each option's own time for a token, times the tokens in a round, as a part of a round."""
     llm = plain_and_staged(config)[1]
@@ -159,6 +182,11 @@ def _round_by_round(engines: Sequence[Cascade], batch: list[list[int]], options:
     return totals
 
 
+def _print_pair(name: str, totals: np.ndarray) -> None:
+    first, second = totals[:, 0] / totals[:, 1]
+    print(f"{name:17}{first:6.1f} to {second:6.1f} tok/s  {second / first:.2f}x", flush=True)
+
+
 def _timed(log: list[float], function, *arguments):
     start = time.perf_counter()
     result = function(*arguments)
@@ -167,14 +195,10 @@ def _timed(log: list[float], function, *arguments):
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (sampling, poor_drafters, batches, prediction, options, memory)}
-    listing = "\n".join(f"{name:15}{part.__doc__}" for name, part in parts.items())
-    parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("config", nargs="?", default="chat")
+    parser = parser_for(__doc__, sampling, copy, poor_drafters, batches, prediction, schema, options, memory)
     parser.add_argument("--prompts", type=Path, help="default: the built-in set")
     args = parser.parse_args()
-    parts[args.part](args.config, args.prompts)
+    args.parts[args.part](args.config, args.prompts)
 
 
 if __name__ == "__main__":
