@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, median
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -19,6 +20,7 @@ from cascade.lab.arms import build_arms, prompt_rows, with_drafters
 from cascade.lab.trials import run_trial, speed, warm_up
 from cascade.models.sources import LoadedModel
 from cascade.plugins import open_config
+from cascade.requests.steering import Steering
 from cascade.workshop import Workshop
 
 GREEDY = {"temperature": 0, "max_new_tokens": 64}
@@ -127,7 +129,7 @@ def schema(config: str, prompts: Path | None) -> None:
 
 
 def options(config: str, prompts: Path | None) -> None:
-    """Each option's own time for a token, times the tokens in a round, as a part of a round."""
+    """Each option's own time, in the target and in the drafters, as a part of a round."""
     llm = plain_and_staged(config)[1]
     prompt = llm.prompter.encode_rows(prompt_rows(prompts), raw=False)[0]
     trial = run_trial(llm, "", prompt, {"max_new_tokens": 64})
@@ -143,9 +145,16 @@ def options(config: str, prompts: Path | None) -> None:
         rounds = run_trial(plain, "", prompt, {"max_new_tokens": 16, "seed": 0} | chosen).seconds
         return median(whole - inner for whole, inner in zip(rounds, passes, strict=True))
 
-    usual = host_seconds({})
+    def foreseeing_seconds(chosen: dict) -> float:
+        """For each token of a drafted answer."""
+        calls, foresee = [], Steering.foresee
+        with patch.object(Steering, "foresee", lambda *arguments: _timed(calls, foresee, *arguments)):
+            tokens = llm.generate(prompt, **{"max_new_tokens": 32, "seed": 0} | chosen).token_ids
+        return sum(calls) / len(tokens)
+
+    usual = host_seconds({}) + foreseeing_seconds({})
     for key, value in menu.items():
-        extra = host_seconds({key: value}) - usual
+        extra = host_seconds({key: value}) + foreseeing_seconds({key: value}) - usual
         print(f"{key:22}{1e3 * extra:6.2f} ms a token  {extra * speed([trial]):6.1%} of a round", flush=True)
 
 

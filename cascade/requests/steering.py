@@ -35,14 +35,15 @@ class Steering:
         self._answer: list[int] = []
         self._seen, self._counts = np.unique(prompt), np.zeros(vocabulary, np.int32)  # the counts are the answer's
         self._lowest_best, self._highest_best = np.inf, -np.inf  # of the target's logits at each token
-        self._bias = np.array([*options.logit_bias], np.int64), np.array([*options.logit_bias.values()], np.float32)
+        bias = {**options.logit_bias, **dict.fromkeys(options.suppress_tokens, -np.inf)}
+        self._bias = np.array([*bias], np.int64), np.array([*bias.values()], np.float32)
         # Tokens that may not follow a given ending of the text.
         self._banned: dict[tuple[int, ...], set[int]] = defaultdict(set)
-        for *start, last in (*options.bad_words_ids, *zip(options.suppress_tokens)):
+        for *start, last in options.bad_words_ids:
             self._banned[tuple(start)].add(last)
         self._lengths = {len(start) for start in self._banned} | ({options.no_repeat_ngram_size - 1} - {-1})
         penalised = options.repetition_penalty != 1 or options.presence_penalty or options.frequency_penalty
-        self._always = bool(penalised or options.logit_bias or self._lengths or options.logits_processor or grammar)
+        self._always = bool(penalised or bias or self._lengths or options.logits_processor or grammar)
         for token in prompt:
             self._append(token)
 
@@ -93,13 +94,16 @@ class Steering:
         return min(max(best, self._lowest_best), self._highest_best) - best
 
     def _best_allowed(self, logits: Logits, count: int, path: Path) -> tuple[Ids, Scores]:
+        ids, values = logits.top(count)
         with suppress(CascadeError):  # a draft may reach a limit of the grammar's that the answer never will
             if self._drafters_grammar:
-                allowed = np.flatnonzero(self._drafters_grammar.allowed(self._answer, path)[: len(logits)])
-                if len(allowed):
-                    places, values = best_of(logits.all()[allowed], count)
-                    return allowed[places], values
-        return logits.top(count)
+                allowed = self._drafters_grammar.allowed(self._answer, path)[: len(logits)]
+                if (kept := allowed.take(ids, mode="clip")).any():  # this spares reading the whole row
+                    return ids[kept], values[kept]
+                if len(others := np.flatnonzero(allowed)):
+                    places, values = best_of(logits.all()[others], count)
+                    return others[places], values
+        return ids, values
 
     def _adjust(self, row: Scores, path: Path) -> None:
         """Biases, penalties and bans, in place, for the token after the text and then `path`."""

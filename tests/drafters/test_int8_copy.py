@@ -41,6 +41,15 @@ def test_working_in_the_targets_cache_leaves_its_logits_alone(tiny, variant, dty
     assert accepted > 50
 
 
+def test_it_takes_over_where_a_prediction_fails(tiny):
+    drafters, options = [COPY | {"tree": {"policy": "chain"}}], {"suppress_tokens": list(range(94, END + 1))}
+    ours, plain = (Cascade.from_config({"target": tiny(), "drafters": given}) for given in (drafters, []))
+    text = plain.generate("Hello", max_new_tokens=90, **options).text
+    output = ours.generate("Hello", max_new_tokens=90, prediction=text[:30], **options)
+    assert output.text == text
+    assert output.origins[30:].count(2) > 30
+
+
 def test_it_reads_no_prompt_and_holds_no_cache(tiny):
     llm = Cascade.from_config({"target": tiny(), "drafters": [COPY | {"tree": {"policy": "chain"}}]})
     stats = llm.generate("x" * 200, max_new_tokens=40, suppress_tokens=[END]).stats

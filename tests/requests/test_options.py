@@ -7,6 +7,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from cascade import Cascade, CascadeError
+from cascade.core.logits import Logits
+from cascade.requests.options import SamplingConfig
+from cascade.requests.steering import Steering
 from tests.support.tiny import END
 
 PROMPT, LENGTH = [5, 6, 7, 5, 6], 40
@@ -159,6 +162,25 @@ def test_a_prediction_is_followed_again_after_an_edit(tiny, clock):
         assert output.text == text
         assert output.stats.stages[1].name == "prediction"
         assert min(output.origins[:60].count(1), output.origins[-60:].count(1)) > 20
+
+
+def test_a_predicted_answer_never_makes_the_cache_grow(engines):
+    def cache_bytes(count):
+        stats = (
+            engines[0]
+            .generate(PROMPT, min_new_tokens=count, max_new_tokens=400, prediction="x" * 400, logit_bias={END: 99})
+            .stats
+        )
+        return stats.stages[0].memory_bytes
+
+    assert cache_bytes(1) == cache_bytes(399)
+
+
+def test_the_repetition_penalty_is_foreseen_at_the_targets_scale():
+    """distilgpt2's logits lie near -60 where GPT-2 Large's lie near 10, so the same factor would ban a token."""
+    steering = Steering(SamplingConfig(repetition_penalty=1.1), [0], [], 3, None)
+    row = np.array([10, 8, 5], np.float32)
+    assert steering.apply(Logits(row)).top(1)[0] == steering.foresee(Logits(row - 70), 1, ())[0] == [0]
 
 
 @pytest.mark.parametrize("seed", range(40))
