@@ -130,15 +130,14 @@ class Auto(Policy):
         return sum([gain for count, shares in bins if (gain := chance * shares - bar * count) > 0])
 
     def _reprice(self) -> None:
-        """Tokens left for the next round will come about as cheaply as this one's, so time is worth this round's rate.
-
-        It is never worth less than on average where other requests wait too, or where nodes cannot be dropped later.
-        """
+        """In easy text, tokens left for the next round will come cheaply too, so time is dearer than on average."""
         if self.budget.base:
             self._offered.sort(reverse=True)
             costs = (self.budget.prices[: len(self._offered) + 1] + (self.budget.base + self._spent)).tolist()
-            least = float(self.budget.crowded or self.drawn)
-            self._markup = max(least, *map(truediv, accumulate(self._offered, initial=1.0), costs))
+            self._markup = max(self._least_markup(), *map(truediv, accumulate(self._offered, initial=1.0), costs))
+
+    def _least_markup(self) -> float:
+        return 1.0
 
     def _weigh(self, chances: list[float], fixed: int = 0) -> tuple[int, float]:
         """How many of these nodes pay best if the first `fixed` must stay, and the chance that one more must beat."""

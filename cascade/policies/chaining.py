@@ -55,3 +55,7 @@ class Chaining(Auto):
             self._passes, self._rested = self._passes + 1, 0.0
             return [leaf]
         return []
+
+    def _least_markup(self) -> float:
+        """In hard text, time is cheaper than on average, unless other requests wait or nodes cannot be dropped."""
+        return float(self.budget.crowded or self.drawn)
