@@ -20,7 +20,7 @@ from drafters.transformer import TransformerDraft, TransformerDrafter
 
 RECORD = 50  # hits that it is credited with from the start
 STEP_ROWS, CHAIN_ROWS = 4, 16  # in a usual pass of the copy, and in the target's pass over its chain
-FULL_STRIDE = 5.3
+FULL_STRIDE = 5.0  # tokens: about as many as the copy has free rows
 DISCOUNT = 0.995  # of its costs in each round that it sits out, so that an unlucky measurement is not final
 
 

@@ -155,10 +155,10 @@ class Verifier:
         self.cache.commit(tokens)
 
     def close(self, reusable: bool = True) -> None:
+        if reusable and self.draft:  # first, since it may still read this cache
+            self.draft.close()
         if reusable:
             self.stage.keep(self.request.prompt, self.cache)
-        if reusable and self.draft:
-            self.draft.close()
         self.cache.release()
 
     def _pass(self, segment: Segment, outputs: list[Path]) -> Work[None]:

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 from cascade import Cascade, CascadeError
 from cascade.config import presets
 from cascade.requests.prompts import Prompter
+from cascade.requests.steering import Steering
 from cascade.workshop import Workshop
 from drafters.training import answers, learner, run, trainer
 from drafters.training.prompts import choose_prompts, own_prompts
@@ -45,7 +46,9 @@ def prompter(target):
     ],
     ids=str,
 )
-def test_a_drafter_learns_and_then_drafts_just_as_it_was_examined(tiny, target, recipe, tmp_path, design):
+def test_a_drafter_learns_and_then_drafts_just_as_it_was_examined(tiny, target, recipe, tmp_path, monkeypatch, design):
+    # The examination is of the network alone, which does not know the bans.
+    monkeypatch.setattr(Steering, "foresee", lambda _, logits, count, path: logits.top(count))
     if design["type"] == "transformer":
         design = design | {"model": tiny(num_hidden_layers=1, hidden_size=24, tie_word_embeddings=False, error=0.3)}
     found = train(
