@@ -64,7 +64,8 @@ def load_network(
             if backend == "numba"
             else TorchBackend(dtype, device, working)
         )
-        with progress_bar(f"Loading {source.name}", tensors.elements, progress) as tensors.on_read:
+        what = f"an int8 copy of {source.name}" if cache_like else source.name
+        with progress_bar(f"Loading {what}", tensors.elements, progress) as tensors.on_read:
             model = keeper.bind(source.name, read(tensors, keeper))
     if backend != "triton":
         return model
