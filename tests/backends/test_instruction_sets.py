@@ -113,5 +113,5 @@ def test_the_avx2_kernels_hold_when_numba_is_told_the_cpu_is_haswell():
 
 def test_exp2_is_accurate_to_float32():
     exp2 = numba.njit(lambda x: rowwise.exp2(x))
-    points = np.linspace(-126, 126, 4001, dtype=np.float32)
+    points = np.linspace(-rowwise.MOST_POWER, rowwise.MOST_POWER, 4001, dtype=np.float32)
     np.testing.assert_allclose([exp2(x) for x in points], np.exp2(points.astype(float)), rtol=3e-7)

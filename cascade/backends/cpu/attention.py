@@ -27,10 +27,11 @@ from cascade.backends.cpu.intrinsics import (
     step_at,
 )
 from cascade.backends.cpu.records import BLOCK, BLOCK_QUERIES, PAD
-from cascade.backends.cpu.rowwise import ROW_BYTES, copy, exp2, narrow, normalise
+from cascade.backends.cpu.rowwise import MOST_POWER, ROW_BYTES, copy, exp2, narrow, normalise
 
 BLOCK_BYTES = BLOCK.itemsize
 HIDDEN = -3e38
+STRIDE = 32  # scores are padded to a multiple of this, so that no loop over them has a scalar tail
 UNIT = 2**30  # the weight of the best score
 
 
@@ -100,11 +101,14 @@ def hide(scores: Any, block: Any, row: int, start: int, end: int, window: int) -
 @helper
 def weigh(scores: Any, count: int) -> float32:
     """Turn scores, in powers of two, into softmax weights, and return one over their sum."""
-    best = float32(HIDDEN)
+    best, padded = float32(HIDDEN), (count + STRIDE - 1) // STRIDE * STRIDE
+    for i in range(count, padded):
+        scores[i] = HIDDEN
+    count = padded
     for i in range(count):
         best = larger(best, scores[i])
     for i in range(count):
-        scores[i] = rint(exp2(scores[i] - best) * float32(UNIT))
+        scores[i] = rint(exp2(larger(scores[i] - best, -MOST_POWER)) * float32(UNIT))
     total = 0
     for i in range(count):  # in the loop above, this 64-bit sum would halve the lanes
         total += nearest(scores[i])
@@ -125,7 +129,7 @@ def attend(step_address: int, pass_address: int, task: int, scratch: int) -> Non
     end = block.shared + block.tail if block.mutual else end
     panels, head_bytes = (end - start + panel - 1) // panel, 4 * sizes.padded_head
     factors, mixed = floats(scratch), scratch + 8 * BLOCK_QUERIES
-    scores, pitch = mixed + BLOCK_QUERIES * head_bytes, (4 * panels * panel) | PAD
+    scores, pitch = mixed + BLOCK_QUERIES * head_bytes, 4 * (panels * panel + STRIDE) | PAD
 
     queries = step.source + ((head * sizes.rows + block.first_row) * group + block.first) * sizes.query_pitch
     keys, key_pitch = keys + start * sizes.padded_head * item, sizes.padded_head * panel * item

@@ -11,7 +11,7 @@ from cascade.progress import progress_bar
 
 GENERAL = (  # in the order of `Kernels`
     *(team.work, rowwise.embed, rowwise.transform, linear.linear, attention.store, attention.attend),
-    *(ranking.rank, strays.lay_out, whole.split, interleave.interleave),
+    *(ranking.rank, strays.lay_out, strays.add_strays, whole.split, interleave.interleave),
 )
 _compile_once = cache(compile_kernel)
 
@@ -30,6 +30,7 @@ class Kernels:
     attend: Kernel
     rank: Kernel
     lay_out: Kernel
+    add_strays: Kernel
     split: Kernel
     interleave: Kernel
 

@@ -1,25 +1,7 @@
 """The kernel for a linear layer: a few panels at a time, then units, bias and residual while they are in cache."""
 
-from typing import Any
-
-from cascade.backends.cpu.compiler import helper
 from cascade.backends.cpu.intrinsics import call_product, floats, int64s, step_at
-from cascade.backends.cpu.strays import add_strays
 from cascade.backends.cpu.tile import WIDEST
-
-
-@helper
-def finish(step: Any, first: int, width: int, rows: int) -> None:
-    bias = floats(step.bias + 4 * first)
-    for row in range(rows):
-        y = floats(step.sink + row * step.sink_pitch + 4 * first)
-        if step.bias:
-            for i in range(width):
-                y[i] += bias[i]
-        if step.onto:
-            onto = floats(step.onto + row * step.onto_pitch + 4 * first)
-            for i in range(width):
-                onto[i] += y[i]
 
 
 def linear(step_address: int, pass_address: int, task: int, scratch: int) -> None:
@@ -33,11 +15,16 @@ def linear(step_address: int, pass_address: int, task: int, scratch: int) -> Non
         call_product(
             step.product, (weights, pitch, *sizes, step.source, step.source_pitch, rows, sink, step.sink_pitch)
         )
-        units = floats(step.units + 4 * first)
-        for row in range(rows if step.units else 0):
+        units, bias = floats(step.units + 4 * first), floats(step.bias + 4 * first)
+        for row in range(rows):
             y = floats(sink + row * step.sink_pitch)
-            for i in range(width):
-                y[i] *= units[i]
-        if step.strays:
-            add_strays(step, first, width, rows, scratch)
-        finish(step, first, width, rows)
+            if step.units:
+                for i in range(width):
+                    y[i] *= units[i]
+            if step.bias:
+                for i in range(width):
+                    y[i] += bias[i]
+            if step.onto:
+                onto = floats(step.onto + row * step.onto_pitch + 4 * first)
+                for i in range(width):
+                    onto[i] += y[i]

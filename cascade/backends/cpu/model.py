@@ -90,7 +90,8 @@ class CpuModel:
         slots = max(segment.slots for segment in segments) + 2 * PAD
         scratch = 4 * max(self._recorder.widest, BLOCK_QUERIES * (slots + self._padded_head))
         with self._lock:
-            self._steps["sink"][-2:], self._steps["source"][-1] = (address(logits), address(rankings)), address(logits)
+            self._steps["sink"][self._logits.writers] = self._steps["source"][-1] = address(logits)
+            self._steps["sink"][-1] = address(rankings)
             self._give(segments)
             self._team.run(self._steps, sizes, scratch)
             self._hand_back(segments)

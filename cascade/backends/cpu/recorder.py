@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from cascade.backends.cpu.memory import address, aligned, round_up
 from cascade.backends.cpu.packing import Packed
 from cascade.backends.cpu.records import PAD, STEP, Count, Function
 from cascade.backends.cpu.rowwise import LOG2_E
-from cascade.backends.cpu.strays import LANES
+from cascade.backends.cpu.strays import SCRATCH
 from cascade.backends.cpu.tile import WIDEST, piece_steps
 from cascade.models.ops import Activation, Attention, Norm, Shape
 
@@ -41,6 +41,7 @@ class Rows:
     width: int
     count: Count
     open_step: Step | None = None  # the step that fills it, if a linear layer may still choose the element type
+    writers: list[int] = field(default_factory=list)  # the numbers of the steps that have it as their sink
 
 
 class Recorder:
@@ -49,13 +50,13 @@ class Recorder:
         self.steps: list[Step] = []
         self.buffers: list[NDArray[np.uint8]] = []
         self.query_pitch = round_up(4 * shape.head_size, PAD)
-        self.widest = LANES[-1] * WIDEST * kernels.weights.isa.panel  # the most floats that a step needs in scratch
+        self.widest = SCRATCH  # the most floats that a step needs in scratch
         self.kept: list[Vector] = []  # [max_rows, width] each, like `given`
         self.given: list[Vector] = []
         self._free: dict[int, list[int]] = defaultdict(list)
 
     def program(self, logits: Rows) -> NDArray[np.void]:
-        """All the steps, and one more that ranks the logits. Each pass gives the last two their own addresses."""
+        """All the steps, and one more that ranks the logits. Each pass puts its own array in place of `logits`."""
         self._add(self.kernels.rank, logits, logits)
         return np.array([tuple(step.get(name, 0) for name in STEP.names or ()) for step in self.steps], STEP)
 
@@ -92,10 +93,7 @@ class Recorder:
             step = x.open_step or (x := self._transform(x, Function.COPY, x.width)).open_step
             assert step is not None
             step.update(element=form.operand, longest=min(matrix.longest, step.get("longest", math.inf)))
-        y, by_input = self._rows(matrix.outputs, x.count), None
-        if matrix.strays is not None:
-            by_input = self._rows(x.width, x.count)
-            self._add(self.kernels.lay_out, x, by_input, tasks=-(-x.width // RUN), steps=matrix.steps)
+        y = self._rows(matrix.outputs, x.count)
         shares = min(max(matrix.data.nbytes // (TASK_BYTES * self.threads), 1), MOST_TASKS)
         self._add(
             self.kernels.linear,
@@ -110,13 +108,11 @@ class Recorder:
             piece=piece_steps(form, matrix.steps),
             units=address(matrix.units),
             bias=address(matrix.bias),
-            strays=address(matrix.strays),
-            stray_starts=address(matrix.stray_starts),
-            by_input=by_input.address if by_input else 0,
-            inputs=x.width,
             onto=onto.address if onto else 0,
             onto_pitch=onto.pitch if onto else 0,
         )
+        if matrix.strays is not None:
+            self._add_strays(x, matrix, onto or y)
         return onto or y
 
     def attend(self, qkv: Rows, attention: Attention) -> Rows:
@@ -132,6 +128,11 @@ class Recorder:
         self._add(kernels.attend, queries, y, count=Count.BLOCKS, product=kernels.cache_product.address, **layer)
         return y
 
+    def _add_strays(self, x: Rows, matrix: Packed, y: Rows) -> None:
+        by_input, strays, starts = self._rows(x.width, x.count), address(matrix.strays), address(matrix.stray_starts)
+        self._add(self.kernels.lay_out, x, by_input, tasks=-(-x.width // RUN), steps=matrix.steps)
+        self._add(self.kernels.add_strays, by_input, y, tasks=self.threads, weights=strays, starts=starts)
+
     def _transform(self, x: Rows, function: Function, width: int, **fields: float) -> Rows:
         y = self._rows(width, x.count)
         y.open_step = self._add(self.kernels.transform, x, y, function=function, **fields)
@@ -141,6 +142,7 @@ class Recorder:
     def _add(self, kernel: Kernel, x: Rows | None, y: Rows, **fields: float) -> Step:
         source = {"source": x.address, "source_pitch": x.pitch} if x else {}
         sink = {"sink": y.address, "sink_pitch": y.pitch, "width": y.width, "count": y.count}
+        y.writers.append(len(self.steps))
         self.steps.append({"kernel": kernel.address, **source, **sink, **fields})
         return self.steps[-1]
 

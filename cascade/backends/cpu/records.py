@@ -35,7 +35,8 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
 STEP = _record(
     "kernel tasks count source source_pitch sink sink_pitch width weights bias element"
     " function gated"  # row-wise steps
-    " product panel panel_pitch steps piece units onto onto_pitch strays stray_starts by_input inputs"  # products
+    " product panel panel_pitch steps piece units onto onto_pitch"  # products
+    " starts"  # strays
     " layer window key_weights",  # attention
     "epsilon scale longest",
 )

@@ -5,7 +5,7 @@ Every kernel takes the addresses of its step and its pass, its task's number, an
 
 import math
 
-from numpy import float32, int16, maximum, rint
+from numpy import float32, int16, maximum
 
 from cascade.backends.cpu.compiler import helper
 from cascade.backends.cpu.formats import RUN, Element
@@ -30,18 +30,26 @@ from cascade.backends.cpu.records import ROW, Function
 
 ROW_BYTES = ROW.itemsize
 LARGEST_HALF = 65504
+MOST_POWER = 125
+ROUNDER = 1.5 * 2**23  # added to a float32, it leaves the nearest whole number in the low bits
 LOG2_E = 1 / math.log(2)
 SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(6, -1, -1))  # Taylor's, of 2**x
 
 
 @helper
 def exp2(x: float32) -> float32:
-    """2**x to about two units in the last place, in a form that LLVM vectorises."""
-    x = -larger(-larger(x, -126), -126)
-    rest, series = x - rint(x), float32(SERIES[0])
+    """2**x to about two units in the last place, in a form that LLVM vectorises. x must be within `MOST_POWER` of 0."""
+    shifted = x + float32(ROUNDER)
+    rest, series = x - (shifted - float32(ROUNDER)), float32(SERIES[0])
     for power in range(1, len(SERIES)):
         series = fma(series, rest, SERIES[power])
-    return float32(series * from_bits((nearest(x) + 127) << 23))
+    return float32(from_bits(bits_of(series) + (bits_of(shifted) << 23)))
+
+
+@helper
+def gate(x: float32, power: float32) -> float32:
+    """x / (1 + 2**power)."""
+    return float32(x / (float32(1) + exp2(-larger(-larger(power, -MOST_POWER), -MOST_POWER))))
 
 
 @helper
@@ -106,14 +114,13 @@ def normalise(source: int, sink: int, width: int, weights: int, bias: int, epsil
 
 @helper
 def activate(source: int, sink: int, width: int, function: int, gated: int) -> None:
-    x, y, one = floats(source), floats(sink), float32(1)
+    x, y = floats(source), floats(sink)
     if function == Function.SILU:
         for i in range(width):
-            y[i] = x[i] / (one + exp2(float32(-LOG2_E) * x[i]))
+            y[i] = gate(x[i], float32(-LOG2_E) * x[i])
     elif function == Function.GELU_TANH:  # (1 + tanh u) / 2 is the logistic function of 2u
         for i in range(width):
-            power = float32(-LOG2_E * math.sqrt(8 / math.pi)) * x[i] * fma(x[i] * x[i], 0.044715, 1)
-            y[i] = x[i] / (one + exp2(power))
+            y[i] = gate(x[i], float32(-LOG2_E * math.sqrt(8 / math.pi)) * x[i] * fma(x[i] * x[i], 0.044715, 1))
     elif function == Function.GELU:
         for i in range(width):
             y[i] = x[i] * (1 + math.erf(x[i] / math.sqrt(2))) / 2

@@ -16,10 +16,14 @@ from numpy import float32
 from cascade.backends.cpu.compiler import helper
 from cascade.backends.cpu.formats import RUN
 from cascade.backends.cpu.intrinsics import floats, int16s, int64s, step_at
+from cascade.backends.cpu.transpose import SIDE, transpose
 from cascade.backends.cpu.vectors import F32, I16, I32, I64, at, fused, load, prefetch, spread, store, widen_pairs
 
 TOGETHER = 4  # strays that are multiplied side by side; each output's list is padded to a multiple of this
-LANES = 1, 4, 8, 16
+GROUP = 16  # rows that are multiplied at once
+LANES = 1, 4, 8, GROUP
+OUTPUTS = 64  # summed at a time
+SCRATCH = GROUP * max(RUN, 2 * OUTPUTS)  # floats
 PREFETCH_BYTES = 4096
 
 
@@ -28,23 +32,26 @@ def lanes_for(rows: int) -> int:
     for lanes in LANES:
         if rows <= lanes:
             return lanes
-    return LANES[-1]
+    return GROUP
 
 
 def lay_out(step_address: int, pass_address: int, run: int, scratch: int) -> None:
-    """One run of whole-number inputs, as float32 in [groups of rows, inputs, lanes]."""
+    """One run of whole-number inputs, as float32. Each group of rows becomes [inputs, lanes], in the rows' place."""
     step = step_at(step_address)
     rows, first = int64s(pass_address)[step.count], run * RUN
-    lanes, count = lanes_for(rows), min(RUN, step.width - first)
-    for row in range(rows):
-        source, lane = step.source + row * step.source_pitch, row % lanes
-        x, unit = int16s(source + 2 * first), floats(source)[step.steps + run]
-        y = floats(step.sink + 4 * ((row - lane) * step.width + first * lanes))
-        if not lane:  # what is left in an unused lane could be a denormal, which is slow
-            for i in range(count * lanes):
-                y[i] = 0
-        for i in range(count):
-            y[i * lanes + lane] = float32(x[i]) * unit
+    count = (min(RUN, step.width - first) + SIDE - 1) // SIDE * SIDE
+    for group in range(0, rows, GROUP):
+        lanes = lanes_for(rows - group)
+        for lane in range(lanes):  # spare lanes repeat the last row: what was left in them could be slow denormals
+            source = step.source + min(group + lane, rows - 1) * step.source_pitch
+            x, unit, y = (
+                int16s(source + 2 * first),
+                floats(source)[step.steps + run],
+                floats(scratch + 4 * lane * count),
+            )
+            for i in range(count):
+                y[i] = float32(x[i]) * unit
+        transpose(scratch, step.sink + group * step.sink_pitch + 4 * first * lanes, lanes, count)
 
 
 def _emit_sums(build: ir.IRBuilder, lanes: int, operands: Sequence[ir.Value]) -> None:
@@ -80,13 +87,22 @@ def _sum_strays(typing: Any, lanes: Any, operands: Any) -> Any:
 sum_strays = intrinsic(_sum_strays)
 
 
-@helper
-def add_strays(step: Any, first: int, outputs: int, rows: int, scratch: int) -> None:
-    """Add the strays' products to some of a linear step's outputs."""
-    starts, lanes, sums = step.stray_starts + 4 * first, lanes_for(rows), floats(scratch)
-    for group in range(0, rows, lanes):
-        sum_strays(lanes, (step.strays, starts, outputs, step.by_input + 4 * group * step.inputs, scratch))
-        for lane in range(min(lanes, rows - group)):
-            y = floats(step.sink + (group + lane) * step.sink_pitch + 4 * first)
-            for i in range(outputs):
-                y[i] += sums[i * lanes + lane]
+def add_strays(step_address: int, pass_address: int, task: int, scratch: int) -> None:
+    """Add the strays' products to a share of the outputs.
+
+    It is a step of its own because the panels, streaming by, would push the laid-out inputs out of the cache.
+    """
+    step = step_at(step_address)
+    rows, end = int64s(pass_address)[step.count], (task + 1) * step.width // step.tasks
+    sums, by_row = scratch, scratch + 4 * GROUP * OUTPUTS
+    for group in range(0, rows, GROUP):
+        lanes, inputs = lanes_for(rows - group), step.source + group * step.source_pitch
+        for first in range(task * step.width // step.tasks, end, OUTPUTS):
+            outputs = min(OUTPUTS, end - first)
+            sum_strays(lanes, (step.weights, step.starts + 4 * first, outputs, inputs, sums))
+            transpose(sums, by_row, OUTPUTS, lanes)
+            for lane in range(min(lanes, rows - group)):
+                x = floats(by_row + 4 * lane * OUTPUTS)
+                y = floats(step.sink + (group + lane) * step.sink_pitch + 4 * first)
+                for i in range(outputs):
+                    y[i] += x[i]
