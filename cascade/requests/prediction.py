@@ -41,6 +41,7 @@ class _Following(Draft):
         self._recent: Path = ()
         self._next = self._matched = 0  # the place in the prediction, and how many tokens before it have matched
         self._lost, self._departed = False, 0
+        self._credit = 0.0  # tokens, from earlier matches: where those were long, the next is likely to be
 
     def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None] | None:
         return self._below.read_prompt(budget, pass_seconds) if self._below else None
@@ -61,18 +62,22 @@ class _Following(Draft):
             self._recent = (*self._recent, token)[-ANCHOR:]
             if not self._lost and self._next < len(self._tokens) and self._tokens[self._next] == token:
                 self._next, self._matched = self._next + 1, self._matched + 1
-            elif places := self._places.get(self._recent):  # the nearest ahead, or else the last
-                self._next = places[min(bisect_left(places, self._next), len(places) - 1)]
-                self._matched, self._lost = ANCHOR, False
             else:
-                self._matched, self._lost = 0, True
+                self._find_place()
             self._departed = 0 if self._matched > ANCHOR else self._departed + 1
 
     def close(self) -> None:
         if self._below:
             self._below.close()
 
+    def _find_place(self) -> None:
+        if not self._lost:
+            self._credit = (self._credit + max(self._matched - ANCHOR, 0)) / 2
+        if places := self._places.get(self._recent):  # the nearest ahead, or else the last
+            self._next = places[min(bisect_left(places, self._next), len(places) - 1)]
+        self._matched, self._lost = ANCHOR if places else 0, not places
+
     def _candidates(self, path: Path) -> Candidates:
         """By the rule of succession, a match of n tokens goes on with chance (n + 1) / (n + 2)."""
-        place, matched = self._next + len(path), self._matched + len(path)
+        place, matched = self._next + len(path), self._credit + self._matched + len(path)
         return [(self._tokens[place], (matched + 1) / (matched + 2))] if place < len(self._tokens) else []

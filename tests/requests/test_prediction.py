@@ -1,0 +1,30 @@
+"""After an edit, a prediction is trusted as far as it has earned."""
+
+import numpy as np
+
+from cascade.core.distribution import Sampling
+from cascade.core.draft import Budget, Meter, Request
+from cascade.core.noise import Noise
+from cascade.core.tree import Node, descendants
+from cascade.requests.prediction import Prediction
+
+EXPECTED, EDIT = list(range(1000)), 1000
+
+
+def drafted_after(answer):
+    draft = Prediction(EXPECTED, None).start(Request([0], Sampling(0), Noise(), EDIT + 1, meters=[Meter("target")]))
+    draft.commit(tuple(answer), {})
+    draft.propose([stem := Node()], Budget(200, 0.5 * np.arange(200), 0.0, 0.0))
+    return [node.token for node in descendants([stem])]
+
+
+def test_drafts_resume_at_the_right_place_and_are_longer_after_a_long_match():
+    ending = [EDIT, *EXPECTED[301:304]]
+    early, late = drafted_after(ending), drafted_after(EXPECTED[:300] + ending)
+    assert late == EXPECTED[304 : 304 + len(late)]
+    assert len(late) > 10 * len(early) > 0
+
+
+def test_a_run_of_edits_uses_that_trust_up():
+    edited = [EDIT if token % 4 == 0 else token for token in EXPECTED[300:340]]
+    assert drafted_after(EXPECTED[:300] + edited) == drafted_after(edited) != []
