@@ -1,13 +1,12 @@
 """Puts a config's stages together, with the target's int8 copy on top of its drafters where that pays."""
 
-import psutil
-
 from cascade.config import Config, DrafterConfig
 from cascade.core.draft import Drafter
 from cascade.core.model import ModelInfo
 from cascade.core.stage import Stage
 from cascade.errors import MustBeFirstError
 from cascade.loading import Role
+from cascade.machine import free_bytes
 from cascade.plugins import drafter_types
 from cascade.workshop import Workshop
 
@@ -49,5 +48,5 @@ def _copy_pays(config: Config, target: ModelInfo) -> bool:
         and (target.backend, target.dtype) == ("numba", "float32")
         and target.weight_bytes >= COPY_FROM_BYTES
         and all(getattr(tree, "policy", "auto") == "auto" for tree in trees)
-        and psutil.virtual_memory().available > target.weight_bytes // 2
+        and free_bytes() > target.weight_bytes // 2
     )

@@ -15,6 +15,7 @@ from cascade.backends.reference import TorchBackend, TorchModel, within_memory
 from cascade.config import ModelConfig
 from cascade.core.model import Model, ModelInfo
 from cascade.errors import CascadeError
+from cascade.machine import usable_threads
 from cascade.models.architectures import read_decoder, unimplemented
 from cascade.models.ops import Backend, Keeper, Network
 from cascade.models.sources import Source
@@ -60,7 +61,7 @@ def load_network(
     working = "float16" if tensors.dtype == "float32" and backend == "triton" else tensors.dtype
     with within_memory(f"{source.name} in {dtype} on {device}"):
         keeper: Backend = (
-            CpuBackend(dtype, cast(isa.Isa, isa.host()), threads or torch.get_num_threads(), progress, cache_like)
+            CpuBackend(dtype, cast(isa.Isa, isa.host()), threads or usable_threads(), progress, cache_like)
             if backend == "numba"
             else TorchBackend(dtype, device, working)
         )

@@ -9,7 +9,8 @@ from cascade.config import Config, ConfigSource, read_config
 from cascade.core.draft import Drafter
 from cascade.errors import CascadeError, choices
 from cascade.options import Options
-from cascade.policies.functions import FunctionDrafter, FunctionOptions, Guesser
+from cascade.policies.functions import FunctionDrafter, Guesser
+from cascade.policies.options import DrafterOptions
 from cascade.workshop import Workshop
 
 GROUP = "cascade.drafters"
@@ -66,4 +67,4 @@ def _as_type(name: str, kind: DrafterType | Guesser) -> DrafterType:
         return kind
     if not callable(kind):
         raise CascadeError(f"drafter type {name!r} must be a DrafterType or a function, not {type(kind).__name__}")
-    return DrafterType(lambda options, below, workshop: FunctionDrafter(name, kind, options.tree), FunctionOptions)
+    return DrafterType(lambda options, below, workshop: FunctionDrafter(name, kind, options.tree), DrafterOptions)

@@ -32,6 +32,11 @@ class Workshop:
         """One model for each set of weights."""
         return [model for model in self._models.values() if not isinstance(model, TappedModel)]
 
+    @property
+    def copies(self) -> list[Model]:
+        """Those of them that work in a target's caches."""
+        return [model for (use, *_), model in self._models.items() if use == "copy"]
+
     def beside(self, target: str, folder: Path, threads: int | None) -> "Workshop":
         """A workshop for another config."""
         other = Workshop(target, folder, threads, self.progress, self._sources)
@@ -85,7 +90,7 @@ class Workshop:
         return self._once(config, "copy", lambda: load_copy(source, target, self.threads, self.progress))
 
     def _once(self, config: ModelConfig, use: object, load: Callable[[], Model]) -> Model:
-        key = self.source(config.model), config.dtype, config.device, config.backend, use, self.threads
+        key = use, self.source(config.model), config.dtype, config.device, config.backend, self.threads
         if key not in self._models:
             self._models[key] = load()
         return self._models[key]

@@ -9,12 +9,11 @@ from cascade.core.draft import Budget, Draft, Drafter, Request
 from cascade.core.schedule import Work
 from cascade.core.stage import CopyStage
 from cascade.core.tree import Node
-from cascade.options import Options
 from cascade.plugins import DrafterType
 from cascade.policies.auto import Experience
 from cascade.policies.calibration import Calibration
 from cascade.policies.chaining import Chaining
-from cascade.policies.options import TreeOptions
+from cascade.policies.options import DrafterOptions, TreeOptions
 from cascade.workshop import Workshop
 from drafters.transformer import TransformerDraft, TransformerDrafter
 
@@ -22,10 +21,6 @@ RECORD = 50  # hits that it is credited with from the start
 STEP_ROWS, CHAIN_ROWS = 4, 16  # in a usual pass of the copy, and in the target's pass over its chain
 FULL_STRIDE = 5.0  # tokens: about as many as the copy has free rows
 DISCOUNT = 0.995  # of its costs in each round that it sits out, so that an unlucky measurement is not final
-
-
-class CopyOptions(Options):
-    tree: TreeOptions = TreeOptions()
 
 
 class CopyDrafter(TransformerDrafter):
@@ -63,8 +58,8 @@ class CopyDraft(TransformerDraft):
         return bool(step + stride * chain / CHAIN_ROWS <= tree / wider)
 
 
-def build(options: CopyOptions, below: Drafter | None, workshop: Workshop) -> Drafter:
+def build(options: DrafterOptions, below: Drafter | None, workshop: Workshop) -> Drafter:
     return CopyDrafter(CopyStage(workshop.load_copy(), below), options.tree)
 
 
-TYPE = DrafterType(build, CopyOptions, verifies=True)
+TYPE = DrafterType(build, DrafterOptions, verifies=True)

@@ -7,17 +7,16 @@ from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from cascade.config import Config, ConfigSource
 from cascade.core.cache import Cache
-from cascade.core.model import Model
 from cascade.core.noise import Noise, target_noise
 from cascade.engine import Cascade
 from cascade.errors import CascadeError, MustBeFirstError
 from cascade.lab.arms import PromptSource, label, prompt_rows, with_drafters
 from cascade.lab.fairness import Ranks, sample
+from cascade.machine import free_bytes
 from cascade.models.translation import same_ids
 from cascade.plugins import open_config
 from cascade.progress import progress_bar
@@ -67,7 +66,7 @@ def check(
             True,
             "; ".join(_tokenizers(parsed, workshop)) or "no drafter has a tokenizer of its own",
         ),
-        "memory": lambda: _memory(workshop.loaded),
+        "memory": lambda: _memory(workshop),
         "greedy": lambda: _same_text(staged, plain, encoded, options | {"temperature": 0}, progress),
         "seeded": lambda: _same_text(staged, plain, encoded, sampled | {"coupling": "shared_noise"}, progress),
     }
@@ -111,15 +110,16 @@ def _tokenizers(config: Config, workshop: Workshop) -> Iterator[str]:
                 yield f"{label(drafter)} has other ids, so its drafts are translated: still exact, but slower"
 
 
-def _memory(models: Sequence[Model]) -> tuple[bool, str]:
+def _memory(workshop: Workshop) -> tuple[bool, str]:
     """The weights are loaded already, so this asks whether a request's caches fit beside them."""
+    models = workshop.loaded
     weights, caches = sum(model.info.held_bytes for model in models), 0
-    for model in models:
+    for model in (model for model in models if model not in workshop.copies):
         cache = Cache(model, [0] * min(8, model.info.context))
         model.score([next(cache.plan([]))[0]])
         caches += cache.storage.nbytes * USUAL_CONTEXT // cache.storage.capacity
     on_card = any(model.info.device.startswith("cuda") for model in models)
-    free = torch.cuda.mem_get_info()[0] if on_card else psutil.virtual_memory().available
+    free = torch.cuda.mem_get_info()[0] if on_card else free_bytes()
     needs = f"weights take {weights / 1e9:.2f} GB, and caches {caches / 1e9:.2f} GB for {USUAL_CONTEXT:,} tokens"
     return caches < free, f"{needs}; {free / 1e9:.1f} GB is still free"
 

@@ -10,17 +10,12 @@ from cascade.core.guard import token_fault
 from cascade.core.logits import Logits
 from cascade.core.tree import Node, Path
 from cascade.errors import CascadeError
-from cascade.options import Options
 from cascade.policies.calibration import Calibration, Features
 from cascade.policies.guessing import Candidates, grow_guesses
 from cascade.policies.options import TreeOptions
 
 # From the text's tokens to one continuation, or to several, best first.
 Guesser = Callable[[list[int]], Iterable[int] | Iterable[Sequence[int]] | None]
-
-
-class FunctionOptions(Options):
-    tree: TreeOptions = TreeOptions()
 
 
 class FunctionDrafter(Drafter):

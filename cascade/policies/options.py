@@ -39,3 +39,9 @@ class TreeOptions(Options):
         if self.policy == "threshold":
             return partial(Threshold, self.threshold, self.depth or 16)
         return partial(FixedShape, self.branching if self.policy == "tree" else [1] * (self.depth or 4))
+
+
+class DrafterOptions(Options):
+    """For a drafter that has no key but its tree."""
+
+    tree: TreeOptions = TreeOptions()

@@ -1,7 +1,7 @@
-from types import SimpleNamespace
+import re
+import sys
 
 import numpy as np
-import psutil
 import pytest
 
 from cascade import Cascade, CascadeError, assembly, check
@@ -84,11 +84,18 @@ def test_it_is_not_added_elsewhere(tiny, large, target, config):
     assert "int8_copy" not in names(llm)
 
 
-def test_it_is_not_added_for_a_small_target_or_when_memory_is_short(tiny, monkeypatch):
+def test_it_is_not_added_for_a_small_target(tiny):
     assert names(Cascade.from_config({"target": tiny(), "drafters": ["ngram"]})) == ["ngram"]
-    monkeypatch.setattr(assembly, "COPY_FROM_BYTES", 0)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
-    assert names(Cascade.from_config({"target": tiny(), "drafters": ["ngram"]})) == ["ngram"]
+
+
+def test_check_counts_no_cache_for_it(tiny, monkeypatch):
+    monkeypatch.setattr(sys.modules[check.__module__], "USUAL_CONTEXT", 1 << 30)
+
+    def sizes(drafters):
+        found = check({"target": tiny(), "drafters": drafters}, ["Hello"], samples=0, max_new_tokens=1).findings
+        return re.findall(r"[\d.]+ GB", next(finding.detail for finding in found if finding.name == "memory"))
+
+    assert sizes([COPY])[1] == sizes([])[1]
 
 
 @pytest.mark.parametrize(
