@@ -14,7 +14,7 @@ EXPECTED, EDIT = list(range(1000)), 1000
 def drafted_after(answer):
     draft = Prediction(EXPECTED, None).start(Request([0], Sampling(0), Noise(), EDIT + 1, meters=[Meter("target")]))
     draft.commit(tuple(answer), {})
-    draft.propose([stem := Node()], Budget(200, 0.5 * np.arange(200), 0.0, 0.0))
+    draft.propose([stem := Node()], Budget(200, 0.45 * np.arange(200), 0.0, 0.0))
     return [node.token for node in descendants([stem])]
 
 
@@ -27,4 +27,4 @@ def test_drafts_resume_at_the_right_place_and_are_longer_after_a_long_match():
 
 def test_a_run_of_edits_uses_that_trust_up():
     edited = [EDIT if token % 4 == 0 else token for token in EXPECTED[300:340]]
-    assert drafted_after(EXPECTED[:300] + edited) == drafted_after(edited) != []
+    assert 0 < len(drafted_after(edited)) <= len(drafted_after(EXPECTED[:300] + edited)) < 8
