@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/dev
 
-.PHONY: demo test lint test-triton
+.PHONY: demo test lint test-triton test-families
 
 demo: .venv/runtime
 	$(BIN)/cascade generate -c small "Write a Python function that checks whether a number is prime."
@@ -20,6 +20,9 @@ lint: $(INSTALLED)
 test-triton: $(INSTALLED)
 	TRITON_INTERPRET=1 $(BIN)/pytest -q tests/triton/test_kernels.py tests/triton/test_states.py -k "not cuda"
 	$(BIN)/pytest -q tests/triton -k "not cpu"
+
+test-families: $(INSTALLED)
+	$(BIN)/pytest -q -m families tests/models
 
 .venv/runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -136,6 +136,8 @@ def options(config: str, prompts: Path | None) -> None:
     menu = {"temperature": 0.7, "top_k": 50, "top_p": 0.9, "min_p": 0.05, "repetition_penalty": 1.1, "logprobs": 5}
     menu |= {"frequency_penalty": 0.5, "logit_bias": {5: 1}, "min_new_tokens": 64, "stop": ["THE END"]}
     menu |= {"no_repeat_ngram_size": 4, "logits_processor": lambda ids, scores: scores}
+    menu |= {"typical_p": 0.9, "eta_cutoff": 3e-4, "top_h": 0.4, "sequence_bias": {(5, 6): 1}, "forced_eos_token_id": 2}
+    menu |= {"exponential_decay_length_penalty": (1, 1.001), "encoder_no_repeat_ngram_size": 4}
     plain = Cascade.from_config({"target": llm.config.target})
 
     def host_seconds(chosen: dict) -> float:
@@ -155,7 +157,7 @@ def options(config: str, prompts: Path | None) -> None:
     usual = host_seconds({}) + foreseeing_seconds({})
     for key, value in menu.items():
         extra = host_seconds({key: value}) + foreseeing_seconds({key: value}) - usual
-        print(f"{key:22}{1e3 * extra:6.2f} ms a token  {extra * speed([trial]):6.1%} of a round", flush=True)
+        print(f"{key:34}{1e3 * extra:6.2f} ms a token  {extra * speed([trial]):6.1%} of a round", flush=True)
 
 
 def memory(config: str, prompts: Path | None) -> None:

@@ -28,14 +28,11 @@ TOLERANCE = 0.1
 
 
 def require_attention_only(name: str, config: Any, kind: Any = None) -> None:
-    """A recurrent state cannot be rolled back to an accepted node."""
+    """Only keys and values can be rolled back to an accepted node."""
     others = set(getattr(config.get_text_config(), "layer_types", None) or ()) - ATTENTION
     if others or getattr(kind, "_is_stateful", False) or config.is_encoder_decoder:
-        what = (
-            "an encoder"
-            if config.is_encoder_decoder
-            else f"recurrent state ({', '.join(sorted(others)) or 'stateful'})"
-        )
+        kinds = f" ({', '.join(sorted(others))})" if others else ""
+        what = "an encoder" if config.is_encoder_decoder else f"recurrent state or an index beside its keys{kinds}"
         raise CascadeError(f"{name} ({config.model_type}) has {what}, so it cannot take part in a cascade")
 
 

@@ -25,10 +25,14 @@ CONTEXT_KEYS, NO_LIMIT = ("max_position_embeddings", "max_seq_len", "seq_length"
 
 
 def context_of(config: Any) -> int:
-    """The longest text. Rotary frequencies that change as a text grows limit it to where they first would."""
+    """The longest text. It ends where a row would first depend on the length of its pass.
+
+    That is where rotary frequencies begin to change with the text, or where Doge begins to choose among keys that tie.
+    """
     rope = getattr(config, "rope_parameters", None) or {}
     original = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
-    return int(original or next(filter(None, (getattr(config, key, None) for key in CONTEXT_KEYS)), NO_LIMIT))
+    longest = int(original or next(filter(None, (getattr(config, key, None) for key in CONTEXT_KEYS)), NO_LIMIT))
+    return min(longest, getattr(config, "keep_window_size", None) or longest)
 
 
 def unimplemented(config: Any) -> str | None:

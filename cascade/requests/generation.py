@@ -16,6 +16,7 @@ from cascade.core.stage import Stage
 from cascade.core.tree import Node
 from cascade.requests.options import SamplingConfig
 from cascade.requests.prediction import Prediction
+from cascade.requests.processors import filtered
 from cascade.requests.prompts import Prompter
 from cascade.requests.steering import Steering
 from cascade.requests.text import TextStream
@@ -26,6 +27,7 @@ class Generation:
     """Making one checks its options. It takes no cache until `start`."""
 
     def __init__(self, prompter: Prompter, prompt: Sequence[int], options: SamplingConfig) -> None:
+        options = options.after(len(prompt))
         options.require_ids_below(prompter.vocabulary)
         own_ends = prompter.end_ids if options.eos_token_id is None else options.eos_token_id
         self.prompt, self._options, self._ends = prompt, options, {*own_ends, *options.stop_token_ids}
@@ -75,7 +77,7 @@ class Generation:
 
     def _distribution(self, logits: Logits) -> Distribution:
         self._logits = logits
-        return self._sampling.distribution(self._steering.apply(logits))
+        return filtered(self._sampling.distribution(self._steering.apply(logits)), self._steering.filters)
 
     def _take(self, token: int, node: Node | None) -> bool:
         count = self._options.logprobs

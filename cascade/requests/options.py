@@ -10,7 +10,7 @@ from cascade.errors import CascadeError
 from cascade.options import Options
 
 MAX_SCHEMA_NESTING, MAX_SCHEMA_SIZE = 64, 200_000
-FILTERS = ("top_k", "top_p", "min_p")
+FILTERS = ("top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
 OTHER_NAMES = {
     "max_tokens": "max_new_tokens",
     "max_completion_tokens": "max_new_tokens",
@@ -18,18 +18,25 @@ OTHER_NAMES = {
 }
 # What a model's generation config may set, besides how to sample.
 MODEL_KEYS = (
-    *("max_new_tokens", "min_new_tokens", "repetition_penalty", "no_repeat_ngram_size"),
-    *("suppress_tokens", "bad_words_ids", "stop_strings"),
+    *("max_new_tokens", "min_new_tokens", "min_length", "repetition_penalty", "no_repeat_ngram_size"),
+    *("suppress_tokens", "bad_words_ids", "sequence_bias", "stop_strings", "begin_suppress_tokens"),
+    *("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"),
+    *("encoder_repetition_penalty", "encoder_no_repeat_ngram_size"),
 )
 
 Token = Annotated[int, Field(ge=0)]
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) or callable(value) else value)
 Tokens = Annotated[tuple[Token, ...], OneOrMany]
+Word = Annotated[tuple[Token, ...], Field(min_length=1)]
+Bias = Annotated[float, Field(le=1e30, allow_inf_nan=True)]
+Pairs = BeforeValidator(lambda value: list(value.items()) if isinstance(value, Mapping) else value)
 
 
 class SamplingConfig(Options):
     max_new_tokens: int = Field(256, ge=0)
     min_new_tokens: int = Field(0, ge=0)
+    max_length: int | None = Field(None, ge=1)  # these two count the prompt
+    min_length: int = 0
     do_sample: bool | None = None
     temperature: float = Field(0.0, ge=0, le=1e6)
     top_k: int = Field(0, ge=0)
@@ -41,10 +48,11 @@ class SamplingConfig(Options):
     repetition_penalty: float = Field(1.0, ge=1e-3, le=1e6)
     presence_penalty: float = Field(0.0, ge=-1e6, le=1e6)
     frequency_penalty: float = Field(0.0, ge=-1e6, le=1e6)
-    logit_bias: dict[Token, Annotated[float, Field(le=1e30, allow_inf_nan=True)]] = Field({})
+    logit_bias: dict[Token, Bias] = Field({})
     no_repeat_ngram_size: int = Field(0, ge=0, le=256)
     suppress_tokens: Tokens = ()
-    bad_words_ids: tuple[Annotated[tuple[Token, ...], Field(min_length=1)], ...] = ()
+    bad_words_ids: tuple[Word, ...] = ()
+    sequence_bias: Annotated[tuple[tuple[Word, Bias], ...], Pairs] = ()
     logits_processor: Annotated[tuple[Callable[..., Any], ...], OneOrMany] = ()
     json_schema: Any = None
 
@@ -56,6 +64,18 @@ class SamplingConfig(Options):
     logprobs: int | None = Field(None, ge=0, le=20)  # how many of the likeliest tokens to list beside each one
     top_logprobs: int | None = Field(None, ge=0, le=20)  # the same, as OpenAI's chat interface spells it
     prediction: str | None = None
+
+    # For `cascade.requests.processors`:
+    top_h: float = Field(0.0, ge=0, le=1)
+    typical_p: float = Field(1.0, ge=0, le=1)
+    epsilon_cutoff: float = Field(0.0, ge=0, le=1)
+    eta_cutoff: float = Field(0.0, ge=0, le=1)
+    begin_suppress_tokens: Tokens = ()
+    forced_bos_token_id: Token | None = None
+    forced_eos_token_id: Tokens = ()
+    exponential_decay_length_penalty: tuple[Annotated[int, Field(ge=0)], Annotated[float, Field(gt=0)]] | None = None
+    encoder_repetition_penalty: float = Field(1.0, ge=1e-3, le=1e6)
+    encoder_no_repeat_ngram_size: int = Field(0, ge=0, le=256)
 
     @classmethod
     def other_spelling(cls, key: str, value: Any) -> tuple[str, Any]:
@@ -95,6 +115,14 @@ class SamplingConfig(Options):
     def sampling(self) -> Sampling:
         return Sampling(self.temperature, self.top_k, self.top_p, self.min_p, self.coupling)
 
+    def after(self, prompt_tokens: int) -> "SamplingConfig":
+        """With the limits on the whole length turned into limits on the answer."""
+        if self.max_length is not None and self.max_length <= prompt_tokens:
+            raise CascadeError(f"max_length is {self.max_length}, but the prompt already has {prompt_tokens} tokens")
+        most = self.max_length - prompt_tokens if self.max_length else self.max_new_tokens
+        least = self.min_new_tokens if "min_new_tokens" in self.model_fields_set else self.min_length - prompt_tokens
+        return self.model_copy(update={"max_new_tokens": min(most, self.max_new_tokens), "min_new_tokens": least})
+
     def require_ids_below(self, vocabulary: int) -> None:
         lists = {
             "logit_bias": self.logit_bias,
@@ -102,6 +130,10 @@ class SamplingConfig(Options):
             "stop_token_ids": self.stop_token_ids,
             "eos_token_id": self.eos_token_id or (),
             "bad_words_ids": [token for word in self.bad_words_ids for token in word],
+            "sequence_bias": [token for word, _ in self.sequence_bias for token in word],
+            "begin_suppress_tokens": self.begin_suppress_tokens,
+            "forced_bos_token_id": [self.forced_bos_token_id or 0],
+            "forced_eos_token_id": self.forced_eos_token_id,
         }
         for key, tokens in lists.items():
             if max(tokens, default=0) >= vocabulary:
@@ -140,5 +172,7 @@ def resolve(model: SamplingConfig, *layers: SamplingConfig) -> SamplingConfig:
         settings |= given
         samples = given.get("do_sample", samples or bool(given.keys() & {"temperature", *FILTERS}))
     settings["temperature"] = settings.get("temperature", 1.0) if samples else 0.0
+    if "max_length" in settings:
+        settings.setdefault("max_new_tokens", settings["max_length"])
     settings["logprobs"] = settings.get("top_logprobs", settings.get("logprobs"))
     return model.model_copy(update=settings)

@@ -15,6 +15,7 @@ from cascade.core.tree import Path
 from cascade.errors import CascadeError
 from cascade.requests.grammar import Grammar
 from cascade.requests.options import SamplingConfig
+from cascade.requests.processors import late_filters, processors
 
 CONSIDERED = 48  # of a drafter's best tokens, at the least
 
@@ -37,13 +38,16 @@ class Steering:
         self._lowest_best, self._highest_best = np.inf, -np.inf  # of the target's logits at each token
         bias = {**options.logit_bias, **dict.fromkeys(options.suppress_tokens, -np.inf)}
         self._bias = np.array([*bias], np.int64), np.array([*bias.values()], np.float32)
-        # Tokens that may not follow a given ending of the text.
-        self._banned: dict[tuple[int, ...], set[int]] = defaultdict(set)
-        for *start, last in options.bad_words_ids:
-            self._banned[tuple(start)].add(last)
-        self._lengths = {len(start) for start in self._banned} | ({options.no_repeat_ngram_size - 1} - {-1})
+        # What is added to some tokens' scores after a given ending of the text.
+        self._after: dict[Path, dict[int, float]] = defaultdict(dict)
+        # As in transformers, an end token alone is no bad word.
+        bans = ((word, -np.inf) for word in options.bad_words_ids if len(word) > 1 or word[0] not in ends)
+        for word, change in (*options.sequence_bias, *bans):
+            self._after[word[:-1]][word[-1]] = change
+        self._lengths = {len(start) for start in self._after} | ({options.no_repeat_ngram_size - 1} - {-1})
+        self._processors, self.filters = processors(options, prompt, self._ends), late_filters(options)
         penalised = options.repetition_penalty != 1 or options.presence_penalty or options.frequency_penalty
-        self._always = bool(penalised or bias or self._lengths or options.logits_processor or grammar)
+        self._always = bool(penalised or bias or self._lengths or self._processors or self.filters or grammar)
         for token in prompt:
             self._append(token)
 
@@ -63,7 +67,7 @@ class Steering:
             best = float(logits.top(1)[1][0])
             self._lowest_best, self._highest_best = min(self._lowest_best, best), max(self._highest_best, best)
         self._adjust(row, ())
-        row = self._process(row) if self._options.logits_processor else row
+        row = self._process(row) if self._processors else row
         if self._grammar:
             row[~self._grammar.allowed(self._answer)[: len(row)]] = -np.inf
         if row.max() == -np.inf:
@@ -109,28 +113,29 @@ class Steering:
         """Biases, penalties and bans, in place, for the token after the text and then `path`."""
         options, seen = self._options, np.append(self._seen, path) if path else self._seen
         row[self._bias[0]] += self._bias[1]
+        for length in self._lengths:
+            ending = (*self._text[max(len(self._text) - length, 0) :], *path)
+            if len(ending) >= length and (changes := self._after.get(ending[len(ending) - length :])):
+                row[[*changes]] += np.array([*changes.values()], np.float32)
         if (penalty := options.repetition_penalty) != 1:
             values = row[seen]
             row[seen] = np.where(values < 0, values * penalty, values / penalty)
         if options.presence_penalty or options.frequency_penalty:
             counts = self._counts[seen] + (seen[:, None] == path).sum(1)
             row[seen] -= options.presence_penalty * (counts > 0) + options.frequency_penalty * counts
-        for length in self._lengths:
-            ending = (*self._text[max(len(self._text) - length, 0) :], *path)
-            row[[*self._banned.get(ending[max(len(ending) - length, 0) :], ())]] = -np.inf
         if len(self._answer) + len(path) < options.min_new_tokens:
             row[self._ends] = -np.inf
 
     def _append(self, token: int) -> None:
         size, text = self._options.no_repeat_ngram_size, self._text
         if size and len(text) >= size - 1:
-            self._banned[tuple(text[len(text) - size + 1 :])].add(token)
+            self._after[tuple(text[len(text) - size + 1 :])][token] = -np.inf
         text.append(token)
 
     def _process(self, row: Scores) -> Scores:
         """transformers' convention: (ids [1, length], scores [1, vocabulary]) -> scores."""
         ids, scores = torch.from_numpy(np.array([self._text])), torch.from_numpy(row)[None]
-        for processor in self._options.logits_processor:
+        for processor in self._processors:
             name = getattr(processor, "__name__", type(processor).__name__)
             try:
                 scores = processor(ids, scores)

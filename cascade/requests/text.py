@@ -22,6 +22,8 @@ class TextStream:
         self._window.append(token)
         text = self._decode()
         self._append(text.rstrip(INCOMPLETE))
+        if self._stops and not self._decode(-1) and self._tokenizer.decode([token]) in self._stops:
+            self.stopped = True  # a special token, which the text leaves out
         if len(self._window) > 4 * CONTEXT and not text.endswith(INCOMPLETE):
             # A window that began inside a character, or held only special tokens, would misread what follows.
             tail = self._decode(-CONTEXT)

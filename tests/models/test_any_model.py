@@ -77,6 +77,12 @@ def test_recurrent_state_is_refused_by_name(family, settings):
         Cascade.from_model(random_model(family, **settings), byte_tokenizer())
 
 
+def test_the_context_ends_where_a_model_would_choose_among_keys():
+    model = random_model("doge", **LLAMA, keep_window_size=20)
+    output = Cascade.from_model(model, byte_tokenizer(), [{"type": "ngram", "tree": TREE}]).generate(PROMPT)
+    assert (output.token_ids, output.finish_reason) == (own_tokens(model, 20 - len(PROMPT)), "length")
+
+
 def test_a_models_hooks_are_honoured():
     model = random_model("llama", **LLAMA)
     usual = own_tokens(model)

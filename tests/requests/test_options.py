@@ -49,6 +49,14 @@ def test_openais_penalties_and_bias(engines):
         assert tokens(llm, logit_bias={END: 100, 3: float("-inf")}, min_new_tokens=3)[3:] == [END]
 
 
+def test_a_stop_string_may_be_a_special_token(engines):
+    steered = {"eos_token_id": 0, "sequence_bias": {(5, 6, 9): 99, (9, END): 99}}
+    for llm in engines:
+        output = llm.generate(PROMPT, stop=["*!", "<|endoftext|>"], **steered)
+        assert (output.text, output.token_ids, output.finish_reason) == ("*", [9, END], "stop")
+        assert len(tokens(llm, stop="end", **steered)) > 2
+
+
 def test_other_names_mean_the_same(engines):
     llm = engines[0]
     assert llm.generate(PROMPT, max_tokens=3).token_ids == tokens(llm)[:3]
@@ -198,6 +206,9 @@ def test_random_options_and_stopping_points_never_differ_from_plain_decoding(eng
         "logit_bias": [{END: 4}, {5: 3}],
         "min_new_tokens": [5],
         "logprobs": [0, 3],
+        "typical_p": [0.7],
+        "sequence_bias": [{(5, 6): 9, (7,): 2}],
+        "exponential_decay_length_penalty": [(9, 1.1)],
     }
     options = {key: values[rng.integers(len(values))] for key, values in menu.items() if rng.random() < 0.4}
     options |= {"seed": seed, "max_new_tokens": int(rng.integers(40))}
