@@ -14,9 +14,9 @@ from cascade.core.noise import Noise
 from cascade.core.schedule import Work
 from cascade.core.stage import Stage
 from cascade.core.tree import Node
+from cascade.requests.filters import trim
 from cascade.requests.options import SamplingConfig
 from cascade.requests.prediction import Prediction
-from cascade.requests.processors import filtered
 from cascade.requests.prompts import Prompter
 from cascade.requests.steering import Steering
 from cascade.requests.text import TextStream
@@ -77,7 +77,7 @@ class Generation:
 
     def _distribution(self, logits: Logits) -> Distribution:
         self._logits = logits
-        return filtered(self._sampling.distribution(self._steering.apply(logits)), self._steering.filters)
+        return trim(self._sampling.distribution(self._steering.apply(logits)), self._options)
 
     def _take(self, token: int, node: Node | None) -> bool:
         count = self._options.logprobs

@@ -42,6 +42,10 @@ class SamplingConfig(Options):
     top_k: int = Field(0, ge=0)
     top_p: float = Field(1.0, ge=0, le=1)
     min_p: float = Field(0.0, ge=0, le=1)
+    top_h: float = Field(0.0, ge=0, le=1)
+    typical_p: float = Field(1.0, ge=0, le=1)
+    epsilon_cutoff: float = Field(0.0, ge=0, le=1)
+    eta_cutoff: float = Field(0.0, ge=0, le=1)
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
     coupling: Coupling = "shared_noise"
 
@@ -66,10 +70,6 @@ class SamplingConfig(Options):
     prediction: str | None = None
 
     # For `cascade.requests.processors`:
-    top_h: float = Field(0.0, ge=0, le=1)
-    typical_p: float = Field(1.0, ge=0, le=1)
-    epsilon_cutoff: float = Field(0.0, ge=0, le=1)
-    eta_cutoff: float = Field(0.0, ge=0, le=1)
     begin_suppress_tokens: Tokens = ()
     forced_bos_token_id: Token | None = None
     forced_eos_token_id: Tokens = ()

@@ -13,9 +13,10 @@ import torch
 from cascade.core.logits import Ids, Logits, Scores, best_of
 from cascade.core.tree import Path
 from cascade.errors import CascadeError
+from cascade.requests.filters import top_h
 from cascade.requests.grammar import Grammar
 from cascade.requests.options import SamplingConfig
-from cascade.requests.processors import late_filters, processors
+from cascade.requests.processors import processors
 
 CONSIDERED = 48  # of a drafter's best tokens, at the least
 
@@ -45,9 +46,11 @@ class Steering:
         for word, change in (*options.sequence_bias, *bans):
             self._after[word[:-1]][word[-1]] = change
         self._lengths = {len(start) for start in self._after} | ({options.no_repeat_ngram_size - 1} - {-1})
-        self._processors, self.filters = processors(options, prompt, self._ends), late_filters(options)
+        self._processors = processors(options, prompt, self._ends)
+        # These need a plain row too: a card's logits come with a token that was drawn without them.
+        filtered = options.top_h or options.typical_p < 1 or options.epsilon_cutoff or options.eta_cutoff
         penalised = options.repetition_penalty != 1 or options.presence_penalty or options.frequency_penalty
-        self._always = bool(penalised or bias or self._lengths or self._processors or self.filters or grammar)
+        self._always = bool(penalised or bias or self._lengths or self._processors or filtered or grammar)
         for token in prompt:
             self._append(token)
 
@@ -72,7 +75,7 @@ class Steering:
             row[~self._grammar.allowed(self._answer)[: len(row)]] = -np.inf
         if row.max() == -np.inf:
             raise CascadeError(f"the options leave no token that may come after {len(self._answer)} tokens")
-        return Logits(row)
+        return Logits(top_h(row, self._options) if self._options.top_h else row)
 
     def foresee(self, logits: Logits, count: int, path: Path) -> tuple[Ids, Scores]:
         """Like `logits.top(count)`, for a drafter at the end of `path`, with the target's changes to the scores."""

@@ -48,12 +48,12 @@ def test_the_text_is_transformers_own(engines, module, case):
     assert Cascade.from_model(module, byte_tokenizer()).generate(prompt, max_new_tokens=LENGTH).token_ids == expected
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_the_filters_leave_transformers_distribution(engines, module, seed):
     rng = np.random.default_rng(seed)
     menu = {"top_h": 0.8, "typical_p": 0.6, "epsilon_cutoff": 0.01, "eta_cutoff": 0.2, "top_p": 0.9, "top_k": 60}
-    options = {key: value for i, (key, value) in enumerate(menu.items()) if i == seed % 4 or rng.random() < seed / 25}
-    options |= {"temperature": rng.uniform(0.5, 1.5), "do_sample": True, "max_new_tokens": 1}
+    options = {key: value for i, (key, value) in enumerate(menu.items()) if i == seed % 4 or rng.random() < seed / 50}
+    options |= {"temperature": rng.uniform(0.1, 1.5), "do_sample": True, "max_new_tokens": 1}
     outputs = {"output_scores": True, "output_logits": True, "return_dict_in_generate": True}
     found = module.generate(torch.tensor([PROMPT]), **{"top_k": 0} | options | outputs)
     expected = found.scores[0][0].softmax(0).numpy()
@@ -61,6 +61,12 @@ def test_the_filters_leave_transformers_distribution(engines, module, seed):
     assert p.ids.tolist() == np.flatnonzero(expected).tolist()
     assert len(p.ids) < END
     np.testing.assert_allclose(p.probabilities, expected[p.ids], rtol=1e-4)
+
+
+@pytest.mark.parametrize("temperature", [0, 1e-6])
+def test_the_filters_never_drop_a_certain_token(engines, temperature):
+    filters = {"top_h": 0.1, "typical_p": 0.1, "epsilon_cutoff": 0.9, "eta_cutoff": 0.9, "temperature": temperature}
+    assert engines[1].generate(PROMPT, **filters).token_ids == engines[0].generate(PROMPT).token_ids
 
 
 def test_max_length_counts_the_prompt_and_lifts_the_default_limit(engines):
