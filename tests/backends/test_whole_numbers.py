@@ -61,7 +61,7 @@ def test_a_row_has_the_same_bits_beside_any_number_of_others():
     torch.manual_seed(0)
     weight, x = torch.randn(130, 4100).bfloat16(), torch.randn(35, 4100)
     together = multiply(weight, x)
-    for rows in 1, 2, 4, 5, 8, 9, 16, 17:
+    for rows in 1, 2, 4, 5, 8, 9, 16, 17, 20, 21, 25:
         assert torch.equal(multiply(weight, x[-rows:]), together[-rows:])
 
 

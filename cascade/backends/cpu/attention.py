@@ -104,13 +104,12 @@ def weigh(scores: Any, count: int) -> float32:
     best, padded = float32(HIDDEN), (count + STRIDE - 1) // STRIDE * STRIDE
     for i in range(count, padded):
         scores[i] = HIDDEN
-    count = padded
-    for i in range(count):
+    for i in range(padded):
         best = larger(best, scores[i])
-    for i in range(count):
+    for i in range(padded):
         scores[i] = rint(exp2(larger(scores[i] - best, -MOST_POWER)) * float32(UNIT))
     total = 0
-    for i in range(count):  # in the loop above, this 64-bit sum would halve the lanes
+    for i in range(padded):  # in the loop above, this 64-bit sum would halve the lanes
         total += nearest(scores[i])
     return float32(1 / total)
 
