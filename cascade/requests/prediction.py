@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cascade.core.draft import Budget, Draft, Drafter, Request
 from cascade.core.guard import GuardedDraft
 from cascade.core.logits import Logits
@@ -52,7 +55,12 @@ class _Following(Draft):
             # With the end in sight, a drafter does not stop to read all that has matched since it last ran.
             return self._below.propose(stems, budget.within(BRIEF + LASTING * self._departed))
         if following:
-            grow_guesses(stems, replace(budget, floor=0.0), self._policy, self._candidates)
+            grow_guesses(
+                stems,
+                replace(budget, floor=0.0, prices=_without_bargains(budget.prices)),
+                self._policy,
+                self._candidates,
+            )
         return None
 
     def commit(self, tokens: Path, scored: Mapping[Path, Logits]) -> None:
@@ -81,3 +89,9 @@ class _Following(Draft):
         """By the rule of succession, a match of n tokens goes on with chance (n + 1) / (n + 2)."""
         place, matched = self._next + len(path), self._credit + self._matched + len(path)
         return [(self._tokens[place], (matched + 1) / (matched + 2))] if place < len(self._tokens) else []
+
+
+def _without_bargains(prices: NDArray[np.float64]) -> NDArray[np.float64]:
+    """More nodes cost no less each. Untried sizes look cheap, and a long match would try ever larger ones."""
+    nodes = np.arange(len(prices))
+    return nodes * np.maximum.accumulate(prices / nodes.clip(1))
