@@ -93,5 +93,5 @@ class _Following(Draft):
 
 def _without_bargains(prices: NDArray[np.float64]) -> NDArray[np.float64]:
     """More nodes cost no less each. Untried sizes look cheap, and a long match would try ever larger ones."""
-    nodes = np.arange(len(prices))
+    nodes = np.arange(len(prices), dtype=np.float64)
     return nodes * np.maximum.accumulate(prices / nodes.clip(1))
