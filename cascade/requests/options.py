@@ -10,6 +10,7 @@ from cascade.errors import CascadeError
 from cascade.options import Options
 
 MAX_SCHEMA_NESTING, MAX_SCHEMA_SIZE = 64, 200_000
+LARGEST_SCORE = 1e30
 FILTERS = ("top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
 OTHER_NAMES = {
     "max_tokens": "max_new_tokens",
@@ -28,7 +29,7 @@ Token = Annotated[int, Field(ge=0)]
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) or callable(value) else value)
 Tokens = Annotated[tuple[Token, ...], OneOrMany]
 Word = Annotated[tuple[Token, ...], Field(min_length=1)]
-Bias = Annotated[float, Field(le=1e30, allow_inf_nan=True)]
+Bias = Annotated[float, Field(le=LARGEST_SCORE, allow_inf_nan=True)]
 Pairs = BeforeValidator(lambda value: list(value.items()) if isinstance(value, Mapping) else value)
 
 

@@ -8,15 +8,14 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
-import torch
 
-from cascade.core.logits import Ids, Logits, Scores, best_of
+from cascade.core.logits import Ids, Logits, Scores, best_of, require_finite
 from cascade.core.tree import Path
 from cascade.errors import CascadeError
 from cascade.requests.filters import top_h
 from cascade.requests.grammar import Grammar
 from cascade.requests.options import SamplingConfig
-from cascade.requests.processors import processors
+from cascade.requests.processors import process, processors
 
 CONSIDERED = 48  # of a drafter's best tokens, at the least
 
@@ -66,11 +65,11 @@ class Steering:
         if not self._applies(()):
             return logits
         row = logits.all().copy()
+        require_finite(best := float(row.max()))
         if self._options.repetition_penalty != 1:
-            best = float(logits.top(1)[1][0])
             self._lowest_best, self._highest_best = min(self._lowest_best, best), max(self._highest_best, best)
         self._adjust(row, ())
-        row = self._process(row) if self._processors else row
+        row = process(self._processors, self._text, row) if self._processors else row
         if self._grammar:
             row[~self._grammar.allowed(self._answer)[: len(row)]] = -np.inf
         if row.max() == -np.inf:
@@ -134,16 +133,3 @@ class Steering:
         if size and len(text) >= size - 1:
             self._after[tuple(text[len(text) - size + 1 :])][token] = -np.inf
         text.append(token)
-
-    def _process(self, row: Scores) -> Scores:
-        """transformers' convention: (ids [1, length], scores [1, vocabulary]) -> scores."""
-        ids, scores = torch.from_numpy(np.array([self._text])), torch.from_numpy(row)[None]
-        for processor in self._processors:
-            name = getattr(processor, "__name__", type(processor).__name__)
-            try:
-                scores = processor(ids, scores)
-            except Exception as error:
-                raise CascadeError(f"logits processor {name} raised {type(error).__name__}: {error}") from error
-            if not (isinstance(scores, torch.Tensor) and scores.shape == (1, len(row))):
-                raise CascadeError(f"logits processor {name} must return a tensor of shape (1, {len(row)})")
-        return np.array(scores[0].detach().cpu().float().numpy())

@@ -79,6 +79,7 @@ def test_recurrent_state_is_refused_by_name(family, settings):
 
 def test_the_context_ends_where_a_model_would_choose_among_keys():
     model = random_model("doge", **LLAMA, keep_window_size=20)
+    model.set_attn_implementation("eager")  # in transformers 5.17 its default is not causal, and so is refused
     output = Cascade.from_model(model, byte_tokenizer(), [{"type": "ngram", "tree": TREE}]).generate(PROMPT)
     assert (output.token_ids, output.finish_reason) == (own_tokens(model, 20 - len(PROMPT)), "length")
 

@@ -151,6 +151,7 @@ def nested(depth):
         ({"logit_bias": {1: float("nan")}}, "logit_bias"),
         ({"suppress_tokens": list(range(END + 1))}, "leave no token"),
         ({"logits_processor": lambda ids, scores: None}, "must return a tensor"),
+        ({"logits_processor": lambda ids, scores: scores.log()}, "<lambda> returned a score that is not a number"),
         ({"logits_processor": lambda ids, scores: 1 / 0}, "ZeroDivisionError"),
         ({"max_tokens": 1, "max_new_tokens": 2}, "twice"),
     ],

@@ -26,7 +26,7 @@ CASES = {  # from the usual answer to a prompt and options
     "min_new_tokens wins": lambda usual: (PROMPT, {"eos_token_id": usual[2], "min_length": 99, "min_new_tokens": 1}),
     "sequence_bias": lambda usual: (PROMPT, {"sequence_bias": [[[usual[1], 9], 50.0], [[9, 3], 40.0], [[3], -1.0]]}),
     "bias, then penalty": lambda usual: (PROMPT, {"sequence_bias": {(5,): 30.0}, "repetition_penalty": 20.0}),
-    "long and short biases": lambda usual: ([5], {"sequence_bias": {(5, 8): 3.0, (1, 5, 8): -9.0, (5, 9): 20.0}}),
+    "long and short biases": lambda usual: ([4, 5], {"sequence_bias": {(5, 8): 20.0, (1, 4, 5, 8): -99.0}}),
     "an end is no bad word": lambda usual: (PROMPT, {"eos_token_id": usual[2], "bad_words_ids": [usual[2:3], [1]]}),
     "begin_suppress_tokens": lambda usual: (PROMPT, {"begin_suppress_tokens": usual[:4]}),
     "forced_bos_token_id": lambda usual: ([5], {"forced_bos_token_id": 0, "begin_suppress_tokens": list(range(99))}),
@@ -46,6 +46,43 @@ def test_the_text_is_transformers_own(engines, module, case):
         assert llm.generate(prompt, max_new_tokens=LENGTH, **options).token_ids == expected
     module.generation_config.update(**options)
     assert Cascade.from_model(module, byte_tokenizer()).generate(prompt, max_new_tokens=LENGTH).token_ids == expected
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_mix_of_them_gives_transformers_text(engines, module, seed):
+    rng, usual = np.random.default_rng(seed), own_tokens(module, PROMPT, max_new_tokens=12, min_new_tokens=12)
+    a, b, c = rng.choice(usual, 3).tolist()
+    menu = {
+        "repetition_penalty": 1.3,
+        "no_repeat_ngram_size": 2,
+        "bad_words_ids": [usual[1:3], [b]],
+        "sequence_bias": [[[a], -2.0], [[a, c], 3.0]],
+        "begin_suppress_tokens": usual[:1],
+        "forced_eos_token_id": END,
+        "encoder_repetition_penalty": 2.0,
+        "encoder_no_repeat_ngram_size": 2,
+    }
+    menu |= {"exponential_decay_length_penalty": (3, 1.5)} if seed % 2 else {"min_length": 14, "suppress_tokens": [c]}
+    options = {key: value for key, value in menu.items() if rng.random() < 0.4} | {"max_new_tokens": 16}
+    assert engines[1].generate(PROMPT, **options).token_ids == own_tokens(module, PROMPT, **options)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_length_penalty_ends_the_answer_as_soon_as_it_may(engines, temperature):
+    output = engines[1].generate(
+        PROMPT, exponential_decay_length_penalty=(0, 1e9), min_new_tokens=40, temperature=temperature
+    )
+    assert (output.token_ids.index(END), output.finish_reason) == (40, "stop")
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_processor_may_force_a_token_with_an_infinite_score(engines, temperature):
+    def force(ids, scores):
+        return scores.index_fill(1, torch.tensor([9]), torch.inf)
+
+    options = {"logits_processor": force, "temperature": temperature, "top_p": 0.9, "max_new_tokens": 3}
+    assert engines[1].generate(PROMPT, **options).token_ids == [9, 9, 9]
 
 
 @pytest.mark.parametrize("seed", range(24))
