@@ -138,6 +138,7 @@ def options(config: str, prompts: Path | None) -> None:
     menu |= {"no_repeat_ngram_size": 4, "logits_processor": lambda ids, scores: scores}
     menu |= {"typical_p": 0.9, "eta_cutoff": 3e-4, "top_h": 0.4, "sequence_bias": {(5, 6): 1}, "forced_eos_token_id": 2}
     menu |= {"exponential_decay_length_penalty": (1, 1.001), "encoder_no_repeat_ngram_size": 4}
+    menu |= {"stopping_criteria": lambda ids, scores: False, "max_time": 1e6}
     plain = Cascade.from_config({"target": llm.config.target})
 
     def host_seconds(chosen: dict) -> float:

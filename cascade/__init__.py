@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cascade.core.distribution import Distribution
     from cascade.core.draft import Budget, Draft, Drafter, Request
     from cascade.core.tree import Node
+    from cascade.drop_in.call import DropIn
     from cascade.engine import Cascade
     from cascade.jobs.run import answer_file
     from cascade.lab.check import check, check_drafter
@@ -19,13 +20,13 @@ if TYPE_CHECKING:
     from cascade.results import Chunk, Logprob, Output, StageStats, Stats
 
 __all__ = [
-    "Budget", "Cascade", "CascadeError", "Chunk", "Distribution", "Draft", "Drafter", "DrafterType", "Logprob", "Node",
-    "Options", "Output", "Request", "StageStats", "Stats", "answer_file", "check", "check_drafter", "compare",
-    "register_drafter", "tune",
+    "Budget", "Cascade", "CascadeError", "Chunk", "Distribution", "Draft", "Drafter", "DrafterType", "DropIn",
+    "Logprob", "Node", "Options", "Output", "Request", "StageStats", "Stats", "answer_file", "check", "check_drafter",
+    "compare", "register_drafter", "tune",
 ]  # fmt: skip
 
 # The lightest first.
-_HOMES = "results core.draft core.tree options plugins engine jobs.run lab.check lab.compare lab.tune"
+_HOMES = "results core.draft core.tree options plugins engine drop_in.call jobs.run lab.check lab.compare lab.tune"
 
 
 def __getattr__(name: str) -> Any:

@@ -35,7 +35,8 @@ class Cascade:
     def __init__(self, config: Config, workshop: Workshop, role: Role = "target") -> None:
         """Use `from_config` or `from_model`. `role` decides the top model's default precision."""
         source = workshop.source(config.target.model)
-        self.prompter, self._model_defaults = Prompter(source), model_defaults(source.generation)
+        self.prompter, self.generation_config = Prompter(source), source.generation
+        self._model_defaults = model_defaults(self.generation_config)
         self.config, target = assemble(config, workshop, role)
         self.prompter.context = target.model.info.context
         self.batcher = Batcher(target, config.max_batch, config.max_cached_tokens)
@@ -119,9 +120,9 @@ class Cascade:
             raise CascadeError(f"there are {len(prompts)} prompts, but {len(each)} sets of options")
         pairs = zip(prompts, each or [{}] * len(prompts), strict=True)
         chunks: list[list[Chunk]] = [[] for _ in prompts]
-        with closing(self.batcher.run([self.prepare(prompt, {**options, **own}) for prompt, own in pairs])) as events:
-            for event in events:
-                chunks[event[0]].append(_chunk_of(event))
+        with closing(self.run([self.prepare(prompt, {**options, **own}) for prompt, own in pairs])) as events:
+            for index, chunk in events:
+                chunks[index].append(chunk)
         return [Output.join(answer) for answer in chunks]
 
     def forget(self) -> None:
@@ -149,6 +150,11 @@ class Cascade:
         _ = self.target
         return Generation(self.prompter, self.prompter.encode(prompt), self.options(options))
 
+    def run(self, generations: Sequence[Generation]) -> Generator[tuple[int, Chunk], None, None]:
+        """The chunks of prepared requests, each with its request's index. The first to fail ends them all."""
+        with closing(self.batcher.run(generations)) as events:
+            yield from ((event[0], _chunk_of(event)) for event in events)
+
     async def follow(self, reader: Reader) -> AsyncGenerator[tuple[int, Chunk], None]:
         """The chunks of requests that have been submitted to the batcher, each with its request's index."""
         loop = asyncio.get_running_loop()
@@ -164,8 +170,8 @@ class Cascade:
                 yield chunk
 
     def _chunks(self, generation: Generation) -> Chunks:
-        with closing(self.batcher.run([generation])) as events:
-            yield from map(_chunk_of, events)
+        with closing(self.run([generation])) as events:
+            yield from (chunk for _, chunk in events)
 
 
 def _chunk_of(event: Event) -> Chunk:

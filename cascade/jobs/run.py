@@ -14,7 +14,7 @@ from cascade.jobs.worker import answer_rows
 from cascade.plugins import drafter_types
 from cascade.progress import progress_bar
 from cascade.prompt_files import read_rows
-from cascade.requests.options import SamplingConfig
+from cascade.requests.options import CALLBACKS, SamplingConfig
 from cascade.safety import require_writable
 from cascade.workshop import Workshop
 
@@ -43,7 +43,7 @@ def answer_file(
     if not source.is_file():
         raise CascadeError(f"{source} is not a file")
     total, call = sum(1 for _ in read_rows(source)), SamplingConfig.parse(options)
-    settings = {k: v for k, v in sorted((parsed.sampling.given() | call.given()).items()) if k != "logits_processor"}
+    settings = {k: v for k, v in sorted((parsed.sampling.given() | call.given()).items()) if k not in CALLBACKS}
     with open_answers(sink, repr([parsed.target.model, parsed.target.dtype, raw, settings])) as written:
         written.resume(rows := read_rows(source))
         tasks, resumed = enumerate(rows, written.count), written.count

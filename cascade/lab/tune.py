@@ -21,6 +21,7 @@ from cascade.lab.figures import Figures, figures
 from cascade.lab.trials import Trial, run_trial, speed, warm_up
 from cascade.plugins import open_config
 from cascade.progress import Advance, progress_bar
+from cascade.requests.options import CALLBACKS
 from cascade.safety import write_text
 
 SEARCH_SHARE = 0.65  # of the time
@@ -155,6 +156,6 @@ def _portable(name: str) -> str:
 
 def _as_data(base: Config, drafters: Drafters) -> dict[str, Any]:
     target = base.target.model_dump(exclude_defaults=True) | {"model": _portable(base.target.model)}
-    sampling = base.sampling.model_dump(mode="json", exclude_unset=True, exclude={"max_new_tokens", "logits_processor"})
+    sampling = base.sampling.model_dump(mode="json", exclude_unset=True, exclude={"max_new_tokens", *CALLBACKS})
     data = {"version": base.version, "target": target if len(target) > 1 else target["model"], "drafters": drafters}
     return data | ({"sampling": sampling} if sampling else {})

@@ -1,7 +1,9 @@
 """One request, from its options to its chunks."""
 
+import math
 import secrets
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,11 +11,12 @@ from cascade.core.crowd import Crowd
 from cascade.core.decoding import Decoding
 from cascade.core.distribution import Distribution
 from cascade.core.draft import Request
-from cascade.core.logits import Logits
+from cascade.core.logits import Logits, Scores
 from cascade.core.noise import Noise
 from cascade.core.schedule import Work
 from cascade.core.stage import Stage
 from cascade.core.tree import Node
+from cascade.requests.callbacks import any_met
 from cascade.requests.filters import trim
 from cascade.requests.options import SamplingConfig
 from cascade.requests.prediction import Prediction
@@ -22,11 +25,15 @@ from cascade.requests.steering import Steering
 from cascade.requests.text import TextStream
 from cascade.results import Chunk, Logprob, Stats
 
+Watch = Callable[[Scores, Scores, Distribution], None]  # sees each token's logits, then them steered, and then p
+
 
 class Generation:
     """Making one checks its options. It takes no cache until `start`."""
 
-    def __init__(self, prompter: Prompter, prompt: Sequence[int], options: SamplingConfig) -> None:
+    def __init__(
+        self, prompter: Prompter, prompt: Sequence[int], options: SamplingConfig, watch: Watch | None = None
+    ) -> None:
         options = options.after(len(prompt))
         options.require_ids_below(prompter.vocabulary)
         own_ends = prompter.end_ids if options.eos_token_id is None else options.eos_token_id
@@ -34,7 +41,7 @@ class Generation:
         self.slots = min(len(prompt) + options.max_new_tokens, prompter.context)
         grammar = None if options.json_schema is None else prompter.grammars.start(options.json_schema, self._ends)
         self._steering = Steering(options, prompt, self._ends, prompter.vocabulary, grammar)
-        self._sampling = options.sampling()
+        self._sampling, self._watch = options.sampling(), watch
         self._prediction = prompter.encode_prediction(options.prediction) if options.prediction else None
         self._text = TextStream(prompter.tokenizer, prompt, options.stop)
         self._unsent: list[tuple[int, int, Logprob | None]] = []
@@ -42,6 +49,7 @@ class Generation:
         self.count, self.finished = 0, False
 
     def start(self, target: Stage, crowd: Crowd) -> None:
+        self._deadline = time.perf_counter() + (math.inf if self._options.max_time is None else self._options.max_time)
         seed = Noise().fork(secrets.randbits(64) if self._options.seed is None else self._options.seed)
         request = Request(
             self.prompt,
@@ -76,8 +84,12 @@ class Generation:
         return Chunk(*parts, "stop" if self._ended or self._text.stopped else "length", stats)
 
     def _distribution(self, logits: Logits) -> Distribution:
-        self._logits = logits
-        return trim(self._sampling.distribution(self._steering.apply(logits)), self._options)
+        self._logits = Logits(logits.all()) if self._watch else logits  # with a card's draw, p would be one token
+        steered = self._steering.apply(self._logits)
+        p = trim(self._sampling.distribution(steered), self._options)
+        if self._watch:
+            self._watch(self._logits.all(), steered.all(), p)
+        return p
 
     def _take(self, token: int, node: Node | None) -> bool:
         count = self._options.logprobs
@@ -87,7 +99,9 @@ class Generation:
         self.count, self._ended = self.count + 1, token in self._ends
         if not self._ended:
             self._text.push(token)
-        return self._ended or self._text.stopped
+        if criteria := self._options.stopping_criteria:
+            self._ended |= any_met(criteria, self._steering.text)
+        return self._ended or self._text.stopped or time.perf_counter() > self._deadline
 
     def _logprob(self, token: int, count: int) -> Logprob:
         row, (ids, values) = self._logits.all(), self._logits.top(max(count, 1))

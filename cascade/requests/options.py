@@ -12,6 +12,7 @@ from cascade.options import Options
 MAX_SCHEMA_NESTING, MAX_SCHEMA_SIZE = 64, 200_000
 LARGEST_SCORE = 1e30
 FILTERS = ("top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
+CALLBACKS = ("logits_processor", "stopping_criteria")  # code, which no file can hold
 OTHER_NAMES = {
     "max_tokens": "max_new_tokens",
     "max_completion_tokens": "max_new_tokens",
@@ -22,11 +23,14 @@ MODEL_KEYS = (
     *("max_new_tokens", "min_new_tokens", "min_length", "repetition_penalty", "no_repeat_ngram_size"),
     *("suppress_tokens", "bad_words_ids", "sequence_bias", "stop_strings", "begin_suppress_tokens"),
     *("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"),
-    *("encoder_repetition_penalty", "encoder_no_repeat_ngram_size"),
+    *("encoder_repetition_penalty", "encoder_no_repeat_ngram_size", "max_time"),
 )
 
 Token = Annotated[int, Field(ge=0)]
-OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) or callable(value) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+# transformers' lists of callables are callable themselves.
+OneOrList = BeforeValidator(lambda value: [value] if callable(value) and not isinstance(value, list) else value)
+Callbacks = Annotated[tuple[Callable[..., Any], ...], OneOrList]
 Tokens = Annotated[tuple[Token, ...], OneOrMany]
 Word = Annotated[tuple[Token, ...], Field(min_length=1)]
 Bias = Annotated[float, Field(le=LARGEST_SCORE, allow_inf_nan=True)]
@@ -58,7 +62,7 @@ class SamplingConfig(Options):
     suppress_tokens: Tokens = ()
     bad_words_ids: tuple[Word, ...] = ()
     sequence_bias: Annotated[tuple[tuple[Word, Bias], ...], Pairs] = ()
-    logits_processor: Annotated[tuple[Callable[..., Any], ...], OneOrMany] = ()
+    logits_processor: Callbacks = ()
     json_schema: Any = None
 
     stop: Annotated[tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...], OneOrMany] = Field(
@@ -66,6 +70,8 @@ class SamplingConfig(Options):
     )
     stop_token_ids: Tokens = ()  # besides the model's own
     eos_token_id: Tokens | None = None  # instead of the model's own
+    stopping_criteria: Callbacks = ()
+    max_time: float | None = Field(None, ge=0)  # seconds
     logprobs: int | None = Field(None, ge=0, le=20)  # how many of the likeliest tokens to list beside each one
     top_logprobs: int | None = Field(None, ge=0, le=20)  # the same, as OpenAI's chat interface spells it
     prediction: str | None = None

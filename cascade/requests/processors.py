@@ -1,22 +1,18 @@
-"""Logits processors: the user's, and those behind the rarer options of `model.generate`. No drafter foresees them."""
+"""The rarer options of `model.generate`, as logits processors. Drafters do not foresee them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 import transformers
 
-from cascade.core.logits import Scores
-from cascade.errors import CascadeError
+from cascade.requests.callbacks import Callback
 from cascade.requests.options import LARGEST_SCORE, SamplingConfig
 
-Processor = Callable[[Any, Any], Any]  # (ids [1, length], scores [1, vocabulary]) -> scores
 
-
-def processors(options: SamplingConfig, prompt: Sequence[int], ends: list[int]) -> list[Processor]:
+def processors(options: SamplingConfig, prompt: Sequence[int], ends: list[int]) -> list[Callback]:
     """In transformers' order, and then the user's."""
-    found: list[Processor] = []
+    found: list[Callback] = []
     if options.encoder_repetition_penalty != 1:
         penalty = options.encoder_repetition_penalty
         found.append(transformers.EncoderRepetitionPenaltyLogitsProcessor(penalty, torch.tensor([prompt])))
@@ -35,24 +31,7 @@ def processors(options: SamplingConfig, prompt: Sequence[int], ends: list[int]) 
     return [*found, *options.logits_processor]
 
 
-def process(processors: Sequence[Processor], text: Sequence[int], row: Scores) -> Scores:
-    """An infinite score, with which a processor forces a token, comes back as the largest finite one."""
-    ids, shape = torch.from_numpy(np.array([text])), (1, len(row))
-    for processor in processors:
-        name = getattr(processor, "__name__", type(processor).__name__)
-        try:
-            scores = processor(ids, torch.from_numpy(row)[None])
-        except Exception as error:
-            raise CascadeError(f"logits processor {name} raised {type(error).__name__}: {error}") from error
-        if not (isinstance(scores, torch.Tensor) and scores.shape == shape):
-            raise CascadeError(f"logits processor {name} must return a tensor of shape {shape}")
-        row = np.minimum(scores[0].detach().cpu().float().numpy(), np.float32(LARGEST_SCORE))
-        if np.isnan(row.max()):
-            raise CascadeError(f"logits processor {name} returned a score that is not a number")
-    return row
-
-
-def _favour_ends(ends: list[int], start: int, factor: float) -> Processor:
+def _favour_ends(ends: list[int], start: int, factor: float) -> Callback:
     """transformers' own overflows in a long answer, and in version 5.17 turns a banned end into NaN."""
 
     def favour(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

@@ -12,10 +12,11 @@ import numpy as np
 from cascade.core.logits import Ids, Logits, Scores, best_of, require_finite
 from cascade.core.tree import Path
 from cascade.errors import CascadeError
+from cascade.requests.callbacks import process
 from cascade.requests.filters import top_h
 from cascade.requests.grammar import Grammar
 from cascade.requests.options import SamplingConfig
-from cascade.requests.processors import process, processors
+from cascade.requests.processors import processors
 
 CONSIDERED = 48  # of a drafter's best tokens, at the least
 
@@ -32,7 +33,7 @@ class Steering:
         self._options, self._vocabulary = options, vocabulary
         self._ends = [token for token in ends if token < vocabulary]
         self._grammar, self._drafters_grammar = grammar, grammar and grammar.twin()
-        self._text: list[int] = []
+        self.text: list[int] = []  # the prompt, and the answer so far
         self._answer: list[int] = []
         self._seen, self._counts = np.unique(prompt), np.zeros(vocabulary, np.int32)  # the counts are the answer's
         self._lowest_best, self._highest_best = np.inf, -np.inf  # of the target's logits at each token
@@ -69,7 +70,7 @@ class Steering:
         if self._options.repetition_penalty != 1:
             self._lowest_best, self._highest_best = min(self._lowest_best, best), max(self._highest_best, best)
         self._adjust(row, ())
-        row = process(self._processors, self._text, row) if self._processors else row
+        row = process(self._processors, self.text, row) if self._processors else row
         if self._grammar:
             row[~self._grammar.allowed(self._answer)[: len(row)]] = -np.inf
         if row.max() == -np.inf:
@@ -116,7 +117,7 @@ class Steering:
         options, seen = self._options, np.append(self._seen, path) if path else self._seen
         row[self._bias[0]] += self._bias[1]
         for length in self._lengths:
-            ending = (*self._text[max(len(self._text) - length, 0) :], *path)
+            ending = (*self.text[max(len(self.text) - length, 0) :], *path)
             if len(ending) >= length and (changes := self._after.get(ending[len(ending) - length :])):
                 row[[*changes]] += np.array([*changes.values()], np.float32)
         if (penalty := options.repetition_penalty) != 1:
@@ -129,7 +130,7 @@ class Steering:
             row[self._ends] = -np.inf
 
     def _append(self, token: int) -> None:
-        size, text = self._options.no_repeat_ngram_size, self._text
+        size, text = self._options.no_repeat_ngram_size, self.text
         if size and len(text) >= size - 1:
             self._after[tuple(text[len(text) - size + 1 :])][token] = -np.inf
         text.append(token)

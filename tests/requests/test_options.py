@@ -65,6 +65,30 @@ def test_other_names_mean_the_same(engines):
     assert llm.generate(torch.tensor([PROMPT]), max_new_tokens=LENGTH).token_ids == tokens(llm)
 
 
+@pytest.mark.parametrize("count", [1, 2, 7])
+def test_a_stopping_criterion_sees_each_token_once_and_ends_the_answer_there(engines, count):
+    expected = tokens(engines[0])[:count]
+    for llm in engines:
+        seen = []
+
+        def enough(ids, scores, seen=seen):
+            seen.append(ids[0, -1].item())
+            return len(seen) == count
+
+        output = llm.generate(PROMPT, stopping_criteria=enough)
+        assert (output.token_ids, seen, output.finish_reason) == (expected, expected, "stop")
+
+
+def test_max_time_ends_the_answer_at_the_first_token_past_it(tiny, clock):
+    def take_a_second(ids, scores):
+        clock.now += 1
+        return scores
+
+    llm = Cascade.from_config({"target": tiny(), "drafters": ["ngram"]})
+    output = llm.generate(PROMPT, max_time=3.5, logits_processor=take_a_second)
+    assert (output.token_ids, output.finish_reason) == (tokens(llm)[:4], "length")
+
+
 def test_a_stateful_processor_sees_what_it_sees_in_plain_decoding(engines):
     def calls(llm):
         seen = []
@@ -153,6 +177,8 @@ def nested(depth):
         ({"logits_processor": lambda ids, scores: None}, "must return a tensor"),
         ({"logits_processor": lambda ids, scores: scores.log()}, "<lambda> returned a score that is not a number"),
         ({"logits_processor": lambda ids, scores: 1 / 0}, "ZeroDivisionError"),
+        ({"stopping_criteria": lambda ids, scores: None}, "must return a bool"),
+        ({"stopping_criteria": lambda ids, scores: ids}, "must return a bool"),
         ({"max_tokens": 1, "max_new_tokens": 2}, "twice"),
     ],
 )

@@ -1,0 +1,1 @@
+"""`model.generate`'s own interface: its arguments, its defaults and its tensors."""
