@@ -5,6 +5,7 @@ from cascade.core.draft import Drafter
 from cascade.core.model import ModelInfo
 from cascade.core.stage import Stage
 from cascade.errors import MustBeFirstError
+from cascade.isolation import usual_settings
 from cascade.loading import Role
 from cascade.machine import free_bytes
 from cascade.plugins import drafter_types
@@ -14,6 +15,7 @@ COPY = DrafterConfig(type="int8_copy")
 COPY_FROM_BYTES = 1 << 30  # of weights; with fewer, a drafter and the host take too much of a round
 
 
+@usual_settings()
 def assemble(config: Config, workshop: Workshop, role: Role) -> tuple[Config, Stage]:
     """The config as it runs, and its target."""
     workshop = workshop.serving(config.target)

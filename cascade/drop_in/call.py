@@ -14,6 +14,7 @@ from cascade.core.distribution import Distribution
 from cascade.core.logits import Scores
 from cascade.drop_in.arguments import Allowed, read_requests, read_rows, read_settings
 from cascade.engine import Cascade
+from cascade.isolation import usual_settings
 from cascade.requests.generation import Generation
 from cascade.results import Chunk
 
@@ -24,6 +25,7 @@ class DropIn:
     def __init__(self, llm: Cascade) -> None:
         self._llm = llm
 
+    @usual_settings()
     def __call__(
         self,
         inputs: torch.Tensor | None = None,

@@ -9,6 +9,7 @@ from cascade.core.crowd import Crowd
 from cascade.core.schedule import Work
 from cascade.core.stage import Stage
 from cascade.errors import CascadeError
+from cascade.isolation import usual_settings
 from cascade.requests.generation import Generation
 from cascade.results import Chunk
 
@@ -97,6 +98,7 @@ class Batcher:
                 del job.generation.decoding
             self.live, self.waiting = [], deque()
 
+    @usual_settings()
     def _round(self, target: Stage, caller: Reader) -> None:
         self._admit(target, caller)
         jobs = [job for job in self.live if len(job.reader.events) < BACKLOG]

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 import transformers
 
+from cascade.isolation import usual_settings
 from cascade.requests.callbacks import Callback
 from cascade.requests.options import LARGEST_SCORE, SamplingConfig
 
 
+@usual_settings()
 def processors(options: SamplingConfig, prompt: Sequence[int], ends: list[int]) -> list[Callback]:
     """In transformers' order, and then the user's."""
     found: list[Callback] = []
