@@ -32,7 +32,7 @@ def stream(llm: Cascade, client: openai.OpenAI, server: psutil.Process) -> None:
 
 
 def load(llm: Cascade, client: openai.OpenAI, server: psutil.Process) -> None:
-    """500 requests from 12 clients, with disconnects and malformed bodies mixed in; and the server's memory."""
+    """2,000 requests from 12 clients, with disconnects and malformed bodies mixed in; and the server's memory."""
     chats = [[{"role": "user", "content": f"Name {number} animals."}] for number in range(10)]
     calls = [{"messages": chat, "max_tokens": 12, "temperature": n % 2, "seed": n} for n, chat in enumerate(chats)]
     expected, create = [llm.chat(**call).text for call in calls], partial(client.chat.completions.create, model="any")
@@ -55,7 +55,7 @@ def load(llm: Cascade, client: openai.OpenAI, server: psutil.Process) -> None:
 
     outcomes: Counter[str] = Counter()
     with ThreadPoolExecutor(12) as pool:
-        for first in range(0, 500, 100):
+        for first in range(0, 2000, 100):
             outcomes.update(pool.map(one, range(first, first + 100)))
             print(f"{outcomes.total()} requests  {server.memory_info().rss / 1e6:.0f} MB", flush=True)
     print(dict(outcomes))

@@ -2,15 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
 from operator import itemgetter
 
 import numpy as np
 
 from cascade.core.distribution import Distribution
-from cascade.core.draft import Request
-from cascade.core.logits import Ids, Logits, Scores
+from cascade.core.logits import Ids, Scores
 from cascade.core.noise import Noise
+from cascade.core.stage import Verifier
 from cascade.core.tree import Node, Path
 from cascade.policies.calibration import Calibration, Features, log_odds
 from cascade.policies.guessing import softmax
@@ -31,15 +30,9 @@ class Calibrations:
 
 
 class Branching(ABC):
-    def __init__(
-        self,
-        request: Request,
-        policy: Policy,
-        calibrations: Calibrations,
-        logits: Callable[[Path], Logits],
-        noise: Callable[[Path], Noise],
-    ) -> None:
-        self.sampling, self.policy, self.logits, self.noise = request.sampling, policy, logits, noise
+    def __init__(self, verifier: Verifier, policy: Policy, calibrations: Calibrations) -> None:
+        request = verifier.request
+        self.verifier, self.sampling, self.policy, self.proposals = verifier, request.sampling, policy, 0
         guessing = calibrations.shared_noise if self.sampling.temperature else calibrations.greedy
         self.calibration = calibrations.drawn if self.sampling.draws else guessing
         self._vocabulary, self._steered_top = request.vocabulary, request.top
@@ -52,6 +45,9 @@ class Branching(ABC):
         if path not in self._q:
             self._q[path] = self.sampling.among(*self._top(path))
         return self._q[path]
+
+    def noise(self, path: Path) -> Noise:
+        return self.verifier.noise(path)
 
     @abstractmethod
     def branch(self, node: Node, token: int, below: Node) -> list[Node]:
@@ -70,7 +66,7 @@ class Branching(ABC):
         """The tokens that this stage considers at a node, best first."""
         if path not in self._tops:
             width = min(self.sampling.top_k or WIDTH, WIDTH) if self.sampling.temperature else self._greedy_width()
-            logits = self.logits(path)
+            logits = self.verifier.cache.logits[path]
             ids, values = self._steered_top(logits, width, path)
             if len(logits) > self._vocabulary:  # this model's head is padded wider than its verifier's
                 known = ids < self._vocabulary
@@ -113,6 +109,11 @@ class Guessing(Branching):
 
 class Drawing(Branching):
     """Decide to draw, draw, and never un-draw or reorder. So a child's chance rests on q and its rank alone."""
+
+    def noise(self, path: Path) -> Noise:
+        """Apart from the verifier's, and new for each proposal."""
+        request = self.verifier.request
+        return request.seed.fork(request.level, self.proposals, len(path), *path)
 
     def branch(self, node: Node, token: int, below: Node) -> list[Node]:
         whole = q = self.q(node.path)

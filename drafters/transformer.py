@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from cascade.config import ModelConfig
 from cascade.core.draft import Budget, Draft, Drafter, Request
 from cascade.core.logits import Logits
-from cascade.core.noise import Noise
 from cascade.core.schedule import Work
 from cascade.core.stage import Stage, Verifier
 from cascade.core.tree import Node, Path, descendants
@@ -37,10 +36,10 @@ class TransformerDraft(Draft):
     def __init__(self, drafter: TransformerDrafter, request: Request) -> None:
         self.stage, self.request, self.policy = drafter.stage, request, drafter.policies()
         branching = Drawing if request.sampling.draws else Guessing
-        self.branching = branching(request, self.policy, drafter.calibrations, self._logits, self._noise)
-        self.verifier = Verifier(self.stage, request, self.branching.q, self._noise)
+        self.verifier = Verifier(self.stage, request)
+        self.branching = branching(self.verifier, self.policy, drafter.calibrations)
         self.cache = self.verifier.cache
-        self._proposals = self._declined = 0
+        self._declined = 0
         self._off = ""  # why this stage only passes on what the one below proposes
 
     def read_prompt(self, budget: Budget, pass_seconds: float) -> Work[None]:
@@ -53,7 +52,7 @@ class TransformerDraft(Draft):
         yield from self.verifier.read_prompt_below()
 
     def propose(self, stems: list[Node], budget: Budget) -> Work[None]:
-        self._proposals += 1
+        self.branching.proposals += 1
         if self._room() <= 0:
             self._off = "off: the text has outgrown its context"
         self.resting = self.policy.declines(budget)
@@ -107,7 +106,7 @@ class TransformerDraft(Draft):
         """Verify the tree from below, and branch at each node of the accepted path. Returns the levels gained."""
         leaves.pop(leaf, None)
         node, levels = leaf, 0
-        for token, accepted in self.verifier.verify(proposed):
+        for token, accepted in self.verifier.verify(proposed, self.branching.q, self.branching.noise):
             levels += 1
             children, hints = self.branching.branch(node, token, proposed), proposed.hints()
             onward = next((child for child in children if accepted and child.token == token), None)
@@ -144,14 +143,6 @@ class TransformerDraft(Draft):
     def _room(self) -> int:
         """The longest path that this model's context lets it propose."""
         return self.stage.model.info.context - len(self.cache.text) + 1
-
-    def _logits(self, path: Path) -> Logits:
-        return self.cache.logits[path]
-
-    def _noise(self, path: Path) -> Noise:
-        if self.request.sampling.draws:
-            return self.request.seed.fork(self.request.level, self._proposals, len(path), *path)
-        return self.request.noise(len(self.cache.text) + len(path))
 
 
 def build(options: TransformerOptions, below: Drafter | None, workshop: Workshop) -> Drafter:

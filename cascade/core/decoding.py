@@ -6,7 +6,6 @@ from collections.abc import Callable
 from cascade.core.distribution import Distribution
 from cascade.core.draft import Drafter, Meter, Request
 from cascade.core.logits import Logits
-from cascade.core.noise import Noise
 from cascade.core.schedule import Work
 from cascade.core.stage import Stage, Verifier
 from cascade.core.tree import Node, Path
@@ -29,7 +28,7 @@ class Decoding:
     ) -> None:
         request.meters.append(Meter(target.model.info.name))
         self.request, self._distribution, self._sink = request, distribution, sink
-        self.verifier = Verifier(target, request, self._p, self._noise, below)
+        self.verifier = Verifier(target, request, below)
         self.remaining = min(limit, target.model.info.context - len(request.prompt))
         self.tree = Node()  # the latest round's
 
@@ -52,7 +51,7 @@ class Decoding:
             yield from verifier.ask([self.tree], verifier.budget(1, self.remaining - 1))
         yield from verifier.score([self.tree])
         tokens = []
-        for token, node in verifier.verify(self.tree):
+        for token, node in verifier.verify(self.tree, self._p, verifier.noise):
             tokens.append(token)
             self.remaining = 0 if self._sink(token, node) else self.remaining - 1
             if not self.remaining:
@@ -67,6 +66,3 @@ class Decoding:
 
     def _p(self, path: Path) -> Distribution:
         return self._distribution(self.verifier.cache.logits[path])
-
-    def _noise(self, path: Path) -> Noise:
-        return self.request.noise(len(self.verifier.cache.text) + len(path))

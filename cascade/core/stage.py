@@ -70,15 +70,9 @@ class CopyStage(Stage):
 class Verifier:
     """One request's use of a stage. A step is `ask`, `score`, `verify`."""
 
-    def __init__(
-        self,
-        stage: Stage,
-        request: Request,
-        p: Callable[[Path], Distribution],
-        noise: Callable[[Path], Noise],
-        below: Drafter | None = None,  # in place of the stage's own
-    ) -> None:
-        self.stage, self.request, self._p, self._noise = stage, request, p, noise
+    def __init__(self, stage: Stage, request: Request, below: Drafter | None = None) -> None:
+        """`below` takes the place of the stage's own drafter."""
+        self.stage, self.request = stage, request
         self.cache = stage.resume(request)
         request.meter.model, below = stage.model.info, below or stage.below
         lent = replace(request, above=self.cache)
@@ -128,8 +122,14 @@ class Verifier:
         """Read as much of a long prompt as fits in one pass."""
         yield from self._pass(*next(self.cache.plan([])))
 
-    def verify(self, stem: Node) -> Iterator[tuple[int, Node | None]]:
-        for token, node in verify(stem, self._p, self._noise):
+    def noise(self, path: Path) -> Noise:
+        """The target's, for the token after `path`."""
+        return self.request.noise(len(self.cache.text) + len(path))
+
+    def verify(
+        self, stem: Node, p: Callable[[Path], Distribution], noise: Callable[[Path], Noise]
+    ) -> Iterator[tuple[int, Node | None]]:
+        for token, node in verify(stem, p, noise):
             if self.draft and node:
                 self.draft.meter.accepted += 1
             yield token, node
@@ -174,4 +174,4 @@ class Verifier:
         sampling = self.request.sampling
         if self.request.level or sampling.top_k or not sampling.temperature:
             return segment
-        return replace(segment, draws=Draws(sampling.temperature, [self._noise(path).key for path in outputs]))
+        return replace(segment, draws=Draws(sampling.temperature, [self.noise(path).key for path in outputs]))

@@ -95,7 +95,7 @@ class Batcher:
             self._change.wait_for(lambda: not self._runner)
             self.target = None
             for job in self.live:  # an unfinished stream must not keep the weights alive
-                del job.generation.decoding
+                job.generation.close(reusable=False)
             self.live, self.waiting = [], deque()
 
     @usual_settings()
@@ -142,14 +142,14 @@ class Batcher:
     def _end(self, job: Job, event: Chunk | Exception) -> None:
         if job in self.live:
             self.live.remove(job)
-            job.generation.decoding.close(reusable=isinstance(event, Chunk))
+            job.generation.close(reusable=isinstance(event, Chunk))
         job.reader.events.append((job.index, event))
         job.reader.open -= 1
 
     def _sweep(self) -> None:
         for job in [job for job in self.live if job.reader.cancelled]:
             self.live.remove(job)
-            job.generation.decoding.close(reusable=True)
+            job.generation.close(reusable=True)
         if any(job.reader.cancelled for job in self.waiting):
             self.waiting = deque(job for job in self.waiting if not job.reader.cancelled)
 

@@ -83,6 +83,11 @@ class Generation:
         stats = Stats.of(self.decoding.request.meters, len(self.prompt), self.count, self._first_token_seconds)
         return Chunk(*parts, "stop" if self._ended or self._text.stopped else "length", stats)
 
+    def close(self, reusable: bool) -> None:
+        """Frees its state now. The decoding refers back to this object, and a traceback may hold it for long."""
+        self.decoding.close(reusable)
+        del self.decoding, self._steering
+
     def _distribution(self, logits: Logits) -> Distribution:
         self._logits = Logits(logits.all()) if self._watch else logits  # with a card's draw, p would be one token
         steered = self._steering.apply(self._logits)

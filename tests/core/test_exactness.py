@@ -144,7 +144,7 @@ def redraw(node, tokens, q):
 
 
 def wrong_q(draft, node):
-    raw = Sampling(temperature=3).distribution(draft.logits(node.path))
+    raw = Sampling(temperature=3).distribution(draft.verifier.cache.logits[node.path])
     redraw(node, [child.token for child in node.children], raw)
 
 
@@ -178,16 +178,13 @@ def test_the_enumeration_catches_a_mistake_in_branching(mistake, monkeypatch):
 def test_the_enumeration_catches_dropping_the_middle_stages_last_token(monkeypatch):
     verify = Verifier.verify
 
-    def dropping(self, stem):
-        return (step for step in verify(self, stem) if step[1] or not self.request.level)
+    def dropping(self, *arguments):
+        return (step for step in verify(self, *arguments) if step[1] or not self.request.level)
 
     monkeypatch.setattr(Verifier, "verify", dropping)
     assert total_variation(tree_over_ngram, 3, 4, mistaken=True) > 0.005
 
 
 def test_the_enumeration_catches_a_draft_that_shares_the_residuals_noise(monkeypatch):
-    def shared(self, path):
-        return self.request.noise(len(self.cache.text) + len(path))
-
-    monkeypatch.setattr(TransformerDraft, "_noise", shared)
+    monkeypatch.delattr(Drawing, "noise")
     assert total_variation(lambda model: transformer(model(1), policy="chain"), 4, 3, mistaken=True) > 0.005

@@ -54,6 +54,25 @@ def test_tasks_share_passes_and_get_their_own_text(engines, passes):
     assert [o.token_ids for o in outputs] == [engines[0].generate(p, **OPTIONS).token_ids for p in prompts]
 
 
+@pytest.mark.parametrize("options", [{}, {"temperature": 1, "coupling": "rejection", "prediction": "Hi there"}])
+def test_a_request_leaves_nothing_for_the_garbage_collector(engines, options):
+    """Full collections are hundreds of requests apart, in a process with as many objects as torch brings."""
+
+    def ask():
+        engines[2].generate("Hi", max_new_tokens=20, **options)
+        next(stream := engines[2].stream("Hi", **options))
+        stream.close()
+
+    ask()
+    gc.collect()
+    gc.disable()
+    try:
+        ask()
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
+
+
 def test_cancelling_frees_the_request_and_its_cache(tiny, monkeypatch):
     llm, made = Cascade.from_config({"target": tiny()}), weakref.WeakSet()
     kind = type(llm.target.model.allocate())
