@@ -1,6 +1,7 @@
 """One generator serves every instruction set: run what this CPU can, and compile the rest."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -43,6 +44,20 @@ def test_each_cpu_gets_its_own_best_instructions(cpu):
         parsed = binding.parse_assembly(str(module))
         parsed.verify()
         assert instruction in machine.emit_assembly(parsed)
+
+
+def test_a_tiles_sums_stay_in_registers_when_llvm_has_optimised_it():
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine, module = binding.Target.from_triple(X86).create_target_machine("znver5", opt=3), ir.Module()
+    module.triple = X86
+    tiles = define_tiles(module, formats.weight_format(isa.select(*CPUS["znver5"][:2]), "bfloat16"))
+    parsed = binding.parse_assembly(str(module))
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(parsed, passes)
+    loops = [block for block in machine.emit_assembly(parsed).split("\n.LBB") if "vdpbf16ps" in block]
+    assert len(loops) >= len(tiles)
+    assert not [line for loop in loops for line in re.findall(r"%zmm\d+, -?\d*\(%r[sb]p\)", loop)]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 """Short names for the LLVM IR that the generated kernels are made of."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from llvmlite import ir
-from numba.core.cgutils import get_or_insert_function
+from numba.core.cgutils import for_range, get_or_insert_function
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 
@@ -26,6 +29,17 @@ def load(build: ir.IRBuilder, pointer: ir.Value, kind: ir.Type) -> ir.Value:
 
 def store(build: ir.IRBuilder, value: ir.Value, pointer: ir.Value) -> None:
     build.store(value, build.bitcast(pointer, value.type.as_pointer()), align=1)
+
+
+@contextmanager
+def rolled_loop(build: ir.IRBuilder, first: ir.Value, end: ir.Value) -> Iterator[ir.Value]:
+    """A loop that LLVM may not unroll. It gives its index."""
+    with for_range(build, end, first) as loop:
+        yield loop.index
+        latch = build.block
+    hints = build.module.add_metadata([build.module.get_unique_name("loop")])
+    hints.operands = hints, build.module.add_metadata(["llvm.loop.unroll.disable"])  # LLVM wants it to list itself
+    latch.terminator.set_metadata("llvm.loop", hints)
 
 
 def prefetch(build: ir.IRBuilder, pointer: ir.Value) -> None:
