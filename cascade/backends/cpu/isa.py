@@ -34,6 +34,7 @@ class Isa:
     int16_dot: str | None = None
     int8_dot: str | None = None
     quick_int16: bool = False  # whether `int16_dot` issues as often as a float32 multiply-add, with twice its products
+    one_stream: bool = False  # whether a core reads fastest in address order, prefetching into its first-level cache
 
     @property
     def panel(self) -> int:
@@ -53,7 +54,8 @@ def select(triple: str, features: Set[str]) -> Isa | None:
     if {"avx512f", "avx512bw"} <= features:
         int16 = given("avx512vnni", "llvm.x86.avx512.vpdpwssd.512") or "llvm.x86.avx512.pmaddw.d.512"
         bfloat16 = given("avx512bf16", "llvm.x86.avx512bf16.dpbf16ps.512")
-        return Isa("avx512", 16, 2, 12, bfloat16, int16, quick_int16="avx512vnni" in features)
+        # Only AMD has SSE4a.
+        return Isa("avx512", 16, 2, 12, bfloat16, int16, None, "avx512vnni" in features, one_stream="sse4a" in features)
     if {"avx2", "fma", "f16c"} <= features:
         int16 = given("avxvnni", "llvm.x86.avx512.vpdpwssd.256") or "llvm.x86.avx2.pmadd.wd"
         # VAES marks Zen 3, the first Zen with two pipes for `vpmaddwd`.

@@ -42,9 +42,9 @@ def rolled_loop(build: ir.IRBuilder, first: ir.Value, end: ir.Value) -> Iterator
     latch.terminator.set_metadata("llvm.loop", hints)
 
 
-def prefetch(build: ir.IRBuilder, pointer: ir.Value) -> None:
-    """For reading, into the second-level cache. Any address is safe."""
-    call(build, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+def prefetch(build: ir.IRBuilder, pointer: ir.Value, level: int = 2) -> None:
+    """For reading, into the cache of that level. Any address is safe."""
+    call(build, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(4 - level), I32(1))
 
 
 def shuffle(build: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: list[int]) -> ir.Value:
