@@ -1,11 +1,13 @@
-"""A finished request's keys and values go back to the system, whichever thread allocated them."""
+"""Keys and values are paged in before a pass, and go back to the system whichever thread allocated them."""
 
+import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
 
+from cascade.backends.cpu import memory
 from tests.support.scoring import load
 
 THREADS, MEGABYTES = 8, 12
@@ -26,3 +28,10 @@ def test_storage_that_many_threads_have_dropped_is_not_resident(tiny):
     with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(use, range(THREADS)))
     assert psutil.Process().memory_info().rss - before < 2 * MEGABYTES << 20
+
+
+def test_reserving_touches_each_huge_page_so_that_no_pass_waits_for_one():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    data = memory.pages(40 * memory.HUGE_PAGE)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before >= 40
+    assert not data.any()

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LINE = 64
+HUGE_PAGE = 2 << 20
 SLAB_BYTES = 256 << 20
 
 
@@ -32,7 +33,10 @@ def pages(size: int) -> NDArray[np.uint8]:
     mapping = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     with suppress(AttributeError, OSError):  # only Linux has huge pages, and not in every kernel
         mapping.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(mapping, np.uint8)
+    data = np.frombuffer(mapping, np.uint8)
+    # A virtual machine may take 4 ms to supply each. Inside a pass, that would be learned as the cost of its rows.
+    data[::HUGE_PAGE] = 0
+    return data
 
 
 class Arena:
