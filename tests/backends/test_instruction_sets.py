@@ -25,7 +25,7 @@ CPUS = {  # and the instructions for float32, bfloat16 and int8
     "alderlake": (X86, AVX2 | {"avxvnni"}, "vfmadd", "vpdpwssd", "vpdpwssd"),
     "skylake-avx512": (X86, AVX512, "zmm", "vfmadd", "vpmaddwd"),
     "icelake-server": (X86, AVX512 | {"avx512vnni"}, "zmm", "vpdpwssd", "vpdpwssd"),
-    "znver5": (X86, AVX512 | {"avx512bf16", "avx512vnni"}, "zmm", "vdpbf16ps", "vpdpwssd"),
+    "znver5": (X86, AVX512 | {"avx512bf16", "avx512vnni", "sse4a"}, "zmm", "vdpbf16ps", "vpdpwssd"),
     "cortex-a72": (ARM, {"neon"}, "fmla", "fmla", "smull"),
     "neoverse-v1": (ARM, {"neon", "dotprod", "bf16"}, "fmla", "bfdot", "sdot"),
 }
@@ -43,7 +43,8 @@ def test_each_cpu_gets_its_own_best_instructions(cpu):
         define_tiles(module, formats.weight_format(isa.select(triple, features), dtype))
         parsed = binding.parse_assembly(str(module))
         parsed.verify()
-        assert instruction in machine.emit_assembly(parsed)
+        assert instruction in (code := machine.emit_assembly(parsed))
+        assert ("prefetcht0" in code) == (cpu == "znver5")
 
 
 def test_a_tiles_sums_stay_in_registers_when_llvm_has_optimised_it():

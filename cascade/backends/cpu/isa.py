@@ -54,8 +54,8 @@ def select(triple: str, features: Set[str]) -> Isa | None:
     if {"avx512f", "avx512bw"} <= features:
         int16 = given("avx512vnni", "llvm.x86.avx512.vpdpwssd.512") or "llvm.x86.avx512.pmaddw.d.512"
         bfloat16 = given("avx512bf16", "llvm.x86.avx512bf16.dpbf16ps.512")
-        # Only AMD has SSE4a.
-        return Isa("avx512", 16, 2, 12, bfloat16, int16, None, "avx512vnni" in features, one_stream="sse4a" in features)
+        amd = "sse4a" in features
+        return Isa("avx512", 16, 2, 12, bfloat16, int16, quick_int16="avx512vnni" in features, one_stream=amd)
     if {"avx2", "fma", "f16c"} <= features:
         int16 = given("avxvnni", "llvm.x86.avx512.vpdpwssd.256") or "llvm.x86.avx2.pmadd.wd"
         # VAES marks Zen 3, the first Zen with two pipes for `vpmaddwd`.
