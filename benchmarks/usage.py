@@ -131,8 +131,9 @@ def schema(config: str, prompts: Path | None) -> None:
 def options(config: str, prompts: Path | None) -> None:
     """Each option's own time, in the target and in the drafters, as a part of a round."""
     llm = plain_and_staged(config)[1]
-    prompt = llm.prompter.encode_rows(prompt_rows(prompts), raw=False)[0]
-    trial = run_trial(llm, "", prompt, {"max_new_tokens": 64})
+    prompt, *others = llm.prompter.encode_rows(prompt_rows(prompts), raw=False)
+    rate = speed([run_trial(llm, "", ids, {"max_new_tokens": 96}) for ids in (prompt, *others)])
+    print(f"{rate:.1f} tok/s with no options")
     menu = {"temperature": 0.7, "top_k": 50, "top_p": 0.9, "min_p": 0.05, "repetition_penalty": 1.1, "logprobs": 5}
     menu |= {"frequency_penalty": 0.5, "logit_bias": {5: 1}, "min_new_tokens": 64, "stop": ["THE END"]}
     menu |= {"no_repeat_ngram_size": 4, "logits_processor": lambda ids, scores: scores}
@@ -158,7 +159,7 @@ def options(config: str, prompts: Path | None) -> None:
     usual = host_seconds({}) + foreseeing_seconds({})
     for key, value in menu.items():
         extra = host_seconds({key: value}) + foreseeing_seconds({key: value}) - usual
-        print(f"{key:34}{1e3 * extra:6.2f} ms a token  {extra * speed([trial]):6.1%} of a round", flush=True)
+        print(f"{key:34}{1e3 * extra:6.2f} ms a token  {extra * rate:6.1%} of a round", flush=True)
 
 
 def memory(config: str, prompts: Path | None) -> None:

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cascade.core.distribution import Distribution, Sampling
 from cascade.core.logits import Scores, best_of
@@ -37,17 +38,23 @@ def trim(p: Distribution, options: SamplingConfig) -> Distribution:
 
 def _typical(p: Distribution, mass: float) -> Distribution:
     surprises, entropy = _surprises(p)
-    distances = np.abs(surprises - entropy)
+    surprises -= entropy
+    distances = np.abs(surprises, out=surprises)
     for most in DISTANCES:
         if p.probabilities[near := np.flatnonzero(distances < most)].sum() >= mass:
             break
     near = near[distances[near].argsort()]
     last = near[min(p.probabilities[near].cumsum().searchsorted(mass), len(near) - 1)]
-    return Distribution.of(p.ids, p.probabilities * (distances <= distances[last]))
+    return _only(p, distances <= distances[last])
 
 
 def _at_least(p: Distribution, chance: float) -> Distribution:
-    return Distribution.of(p.ids, p.probabilities * (p.probabilities >= min(chance, p.probabilities.max())))
+    return _only(p, p.probabilities >= min(chance, p.probabilities.max()))
+
+
+def _only(p: Distribution, kept: NDArray[np.bool_]) -> Distribution:
+    places = np.flatnonzero(kept)
+    return Distribution.of(p.ids[places], p.probabilities[places])
 
 
 def _surprises(p: Distribution) -> tuple[Scores, float]:
