@@ -25,6 +25,7 @@ def main() -> None:
     for context in args.contexts:
         first = None
         for name, llm in arms.items():
+            llm.target.forget()  # or it would start from the shorter context's cache
             start = time.perf_counter()
             stream = llm.stream(text[:context], max_new_tokens=args.tokens, temperature=0)
             chunks = [next(stream)]

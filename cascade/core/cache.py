@@ -9,7 +9,7 @@ from cascade.core.logits import Logits
 from cascade.core.model import Model, Segment, Storage
 from cascade.core.tree import Path
 
-HEADROOM = 256  # slots reserved beyond a long prompt, so that a usual answer never makes the storage grow
+HEADROOM = 256  # slots added whenever the storage must grow, so that a usual answer does not make it grow again
 
 
 class Cache:
@@ -57,8 +57,8 @@ class Cache:
                 known -= 1
             fresh.update((path[:length], None) for length in range(known + 1, len(path) + 1))
         nodes, limit = list(fresh), self.model.info.max_rows
-        needed = len(self.text) + len(self._slots) + len(nodes) + (0 if self.stored else HEADROOM)
-        self.storage.reserve(max(needed, self._least))
+        needed = len(self.text) + len(self._slots) + len(nodes)
+        self.storage.reserve(max(needed + (HEADROOM if needed > self.storage.capacity else 0), self._least))
         while self.unread or nodes:
             read = min(self.unread, limit)
             batch, nodes = nodes[: limit - read], nodes[limit - read :]

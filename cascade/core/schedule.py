@@ -20,6 +20,7 @@ class Pass:
     costs: PassCosts
     level: int
     segment: Segment
+    opening: bool = False  # whether it reads the request's prompt
     logits: list[Logits] = field(default_factory=list)
     company: int = 1  # the requests that shared it
 
@@ -40,10 +41,13 @@ def drive(works: Sequence[Work[None]]) -> None:
                 room -= len(asked.segment.tokens)
         passes, start = [waiting.pop(work) for work in batch], time.perf_counter()
         logits = iter(lowest.model.score([asked.segment for asked in passes]))
+        scored = time.perf_counter()
         for work, asked in zip(batch, passes, strict=True):
             asked.logits = [next(logits) for _ in range(asked.segment.outputs)]
             asked.company = len(batch)
             if following := next(work, None):
                 waiting[work] = following
         # A pass costs the host's work on its rows as well, which on a GPU is most of a small model's time.
-        lowest.costs.record(lowest.model.info.max_rows - room, time.perf_counter() - start)
+        # But what follows a prompt's pass is the setting up of the drafters.
+        end = scored if any(asked.opening for asked in passes) else time.perf_counter()
+        lowest.costs.record(lowest.model.info.max_rows - room, end - start)

@@ -162,7 +162,8 @@ class Verifier:
         self.cache.release()
 
     def _pass(self, segment: Segment, outputs: list[Path]) -> Work[None]:
-        asked = Pass(self.stage.model, self.stage.costs, self.request.level, self._with_draws(segment, outputs))
+        segment, opening = self._with_draws(segment, outputs), not self.request.meter.passes
+        asked = Pass(self.stage.model, self.stage.costs, self.request.level, segment, opening)
         yield asked
         self._company = asked.company
         self.cache.logits.update(zip(outputs, asked.logits, strict=True))

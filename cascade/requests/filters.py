@@ -44,7 +44,7 @@ def _typical(p: Distribution, mass: float) -> Distribution:
         if p.probabilities[near := np.flatnonzero(distances < most)].sum() >= mass:
             break
     near = near[distances[near].argsort()]
-    last = near[min(p.probabilities[near].cumsum().searchsorted(mass), len(near) - 1)]
+    last = near[min(int(p.probabilities[near].cumsum().searchsorted(mass)), len(near) - 1)]
     return _only(p, distances <= distances[last])
 
 

@@ -130,3 +130,18 @@ def test_a_drawn_node_is_refused_under_shared_noise():
     drafter = Scripted(lambda text, stem: stem.add(1, q=Distribution(np.arange(2), np.full(2, 0.5))))
     with pytest.raises(CascadeError, match="a drawn node"):
         decode(Stage(ToyModel(8), drafter), [1], 10, Sampling(1))
+
+
+def test_a_long_second_turn_grows_its_cache_once():
+    stage = Stage(ToyModel(8), None)
+    first, _ = start(stage, [1, 2], 3)
+    while first.remaining:
+        drive([first.round()])
+    first.close(reusable=True)
+    second, _ = start(stage, [1, 2] + [3] * 400, 50)
+    cache, capacities = second.verifier.cache, set()
+    assert cache.stored
+    while second.remaining:
+        drive([second.round()])
+        capacities.add(cache.storage.capacity)
+    assert len(capacities) == 1

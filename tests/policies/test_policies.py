@@ -7,7 +7,7 @@ from cascade.core.costs import PassCosts
 from cascade.core.distribution import Sampling
 from cascade.core.stage import Stage
 from cascade.policies.calibration import Calibration
-from tests.support.toys import ToyModel, copy_of_target, decode, decode_plainly, ngram, transformer
+from tests.support.toys import Scripted, ToyModel, copy_of_target, decode, decode_plainly, ngram, transformer
 
 
 def timed(clock, seconds, free_rows, error=0.0, seed=1, **options):
@@ -108,6 +108,16 @@ def test_costs_are_learned_through_noise_and_outliers():
         costs.record(rows, truth[rows] * (rng.normal(1, 0.03) if rng.random() > 0.05 else 5))
     np.testing.assert_allclose(costs.curve()[1:11], truth[1:11], rtol=0.12)
     assert np.all(np.diff(costs.curve()) >= 0)
+
+
+def test_setting_up_a_drafter_is_not_taken_for_the_cost_of_the_prompts_rows(clock):
+    class SlowToStart(Scripted):
+        def read_prompt(self, budget, pass_seconds):
+            clock.now += 5
+
+    stage = Stage(timed(clock, 1, 20), SlowToStart(lambda text, stem: None))
+    decode(stage, [1, 2, 3, 4], 3)
+    assert stage.costs.curve()[4] <= 1.01
 
 
 def test_calibration_finds_the_true_chances():

@@ -33,6 +33,7 @@ class Clock:
 
 class ToyStorage(list):
     nbytes = 0
+    capacity = property(len)
 
     def reserve(self, slots):
         self.extend([None] * (slots - len(self)))
