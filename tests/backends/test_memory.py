@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
+import pytest
 
 from cascade.backends.cpu import memory
 from tests.support.scoring import load
@@ -32,6 +33,8 @@ def test_storage_that_many_threads_have_dropped_is_not_resident(tiny):
 
 def test_reserving_touches_each_huge_page_so_that_no_pass_waits_for_one():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    if not before:
+        pytest.skip("this kernel does not count page faults")
     data = memory.pages(40 * memory.HUGE_PAGE)
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before >= 40
     assert not data.any()
