@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field
 from torch import Tensor
 from transformers import Qwen3Config
 
-from cascade.core.cache import HEADROOM
+from cascade.core.cache import with_headroom
 from cascade.core.draft import Drafter
 from cascade.core.model import Segment, Storage
 from cascade.errors import CascadeError
@@ -74,7 +74,7 @@ class BlockDiffusion(OnePassDrafter):
 
     def plan(self, storage: Storage, states: Tensor, read: int, last: int | None) -> Iterator[Segment]:
         """Every row lies in the slot of its position, so the next pass's context overwrites this one's block."""
-        storage.reserve(len(states) + 1 + self.slots + (0 if read else HEADROOM))
+        storage.reserve(with_headroom(storage, len(states) + 1 + self.slots))
         for part in states[read:].split(self.model.info.max_rows - 1 - self.slots):
             guesses = last is not None and read + len(part) == len(states)
             tokens = [self.mask] * len(part) + (

@@ -9,7 +9,12 @@ from cascade.core.logits import Logits
 from cascade.core.model import Model, Segment, Storage
 from cascade.core.tree import Path
 
-HEADROOM = 256  # slots added whenever the storage must grow, so that a usual answer does not make it grow again
+HEADROOM = 256
+
+
+def with_headroom(storage: Storage, slots: int) -> int:
+    """The slots to reserve: more if the storage must grow, so that a usual answer does not make it grow again."""
+    return slots + HEADROOM if slots > storage.capacity else slots
 
 
 class Cache:
@@ -58,7 +63,7 @@ class Cache:
             fresh.update((path[:length], None) for length in range(known + 1, len(path) + 1))
         nodes, limit = list(fresh), self.model.info.max_rows
         needed = len(self.text) + len(self._slots) + len(nodes)
-        self.storage.reserve(max(needed + (HEADROOM if needed > self.storage.capacity else 0), self._least))
+        self.storage.reserve(max(with_headroom(self.storage, needed), self._least))
         while self.unread or nodes:
             read = min(self.unread, limit)
             batch, nodes = nodes[: limit - read], nodes[limit - read :]
